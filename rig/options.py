@@ -1,0 +1,81 @@
+# SPDX-License-Identifier: GPL-2.0-or-later
+"""The command line of ./dev."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from pathlib import Path
+
+from .arch import ARCHES
+
+HOSTS = ("tcg", "emulated", "kvm")
+PMUS = ("virtio", "vpmu", "none")
+KERNELS = ("6.1", "6.12", "7.3")
+DEFAULT_KERNEL = "6.12"
+SUITES = ("lint", "unit", "fuzz", "qtest", "system")
+TARGETS = ("programs", "module", "qemu")
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text} is not a positive number")
+    return int(text)
+
+
+def _count(text: str) -> int:
+    return 0 if text == "0" else _positive(text)
+
+
+def _add_machine_options(parser: argparse.ArgumentParser, hosts: tuple[str, ...]) -> None:
+    add = parser.add_argument
+    add("--host", choices=hosts, default=hosts[0], help="what runs the guests (%(default)s)")
+    add("--arch", choices=ARCHES, help="tcg: x86-64; emulated: arm64; kvm: this machine's")
+    add("--pmu", choices=PMUS, default="virtio", help="the guest's counters (%(default)s)")
+    add("--policy", type=Path, metavar="FILE", help="the device's policy")
+    add("--kernel", choices=KERNELS, default=DEFAULT_KERNEL, help="guest Linux (%(default)s)")
+    add("--smp", type=_positive, default=1, metavar="N", help="vCPUs per guest (1)")
+    add("--share", type=Path, metavar="DIR", help="appears, writable, at /mnt/share")
+    add("--no-broker", action="store_true", help="do not start the broker on the host")
+    add("--package", action="append", default=[], metavar="NAME", help="add a Debian package")
+    add("--timeout", type=_positive, metavar="SECONDS", help="give up on CMD after this long")
+    add("--console", action="store_true", help="copy consoles and QEMU's log to stderr")
+    add("words", nargs="*", metavar="-- CMD", help="the command; a shell if there is none")
+
+
+def parse() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="./dev", description="Build, run and test virtio-perf.")
+    parser.set_defaults(share=None, policy=None)
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    demo = commands.add_parser("demo", help="profile a real program in a guest")
+    demo.add_argument("--host", choices=("emulated", "kvm"), help="kvm if it has a PMU")
+    demo.add_argument("--pmu", choices=("virtio", "vpmu"), default="virtio")
+
+    test = commands.add_parser("test", help="run the linters and all tests, or one suite")
+    test.add_argument("suite", nargs="?", choices=SUITES)
+    test.add_argument("words", nargs=argparse.REMAINDER, metavar="ARG", help="for its runner")
+
+    vm = commands.add_parser("vm", help="run a command in a guest")
+    _add_machine_options(vm, HOSTS)
+
+    host = commands.add_parser("host", help="run a command on the host of some guests")
+    host.add_argument("--guests", type=_count, default=1, metavar="N", help="how many (1)")
+    _add_machine_options(host, ("emulated", "tcg", "kvm"))
+
+    bench = commands.add_parser("bench", help="measure costs beside the peers")
+    bench.add_argument("--json", action="store_true", help="print JSON, not a table")
+    bench.add_argument("--host", choices=("emulated", "kvm"), default="emulated")
+    bench.add_argument("--rows", metavar="GLOB,...", help="only these rows")
+    bench.add_argument("--peers", metavar="NAME,...", help="only these peers")
+    bench.add_argument("--no-exits", action="store_true", help="skip the pass that counts exits")
+    bench.add_argument("--list", action="store_true", help="name the rows and peers")
+
+    build = commands.add_parser("build", help="build without running anything")
+    build.add_argument("target", nargs="?", choices=TARGETS)
+    build.add_argument("--arch", choices=ARCHES, help="only for this architecture")
+
+    shell = commands.add_parser("shell", help="run a command in the build root")
+    shell.add_argument("words", nargs="*", metavar="-- CMD")
+
+    return parser.parse_args(sys.argv[1:])

@@ -1,0 +1,72 @@
+# SPDX-License-Identifier: GPL-2.0-or-later
+"""Build QEMU: natively with TCG for both guests, and KVM-only for the other architecture."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from . import qemu_source
+from .arch import ARCHES, NATIVE, Arch
+from .paths import BUILD
+from .steps import copy, digest, locked, run, say, update
+
+QTEST = "tests/qtest/virtio-perf-test"
+
+CONFIGURE_OPTIONS = """
+    --without-default-features --without-default-devices --disable-download
+    --disable-install-blobs --disable-debug-info --disable-docs --disable-tools
+    --enable-werror --enable-kvm --enable-seccomp --enable-virtfs --enable-attr
+    --enable-fdt=system --enable-trace-backends=log
+""".split()
+
+
+def _configure_options(runs_on: Arch) -> list[str]:
+    targets = list(ARCHES.values()) if runs_on.is_native else [runs_on]
+    options = [
+        *CONFIGURE_OPTIONS,
+        "--target-list=" + ",".join(f"{arch.gnu}-softmmu" for arch in targets),
+        *(f"--with-devices-{arch.gnu}={qemu_source.DEVICE_LIST}" for arch in targets),
+    ]
+    if runs_on.is_native:
+        return [*options, "--enable-tcg"]
+    return [*options, "--disable-tcg", f"--cross-prefix={runs_on.triplet}-"]
+
+
+def build_directory(runs_on: Arch) -> Path:
+    return BUILD / "qemu" / runs_on.name
+
+
+def _build(target: str, runs_on: Arch) -> Path:
+    directory = build_directory(runs_on)
+    options = _configure_options(runs_on)
+    key = digest(qemu_source.key(), options)
+    # A copy that is replaced in one step, so that a VM can start during a link.
+    finished = directory / "finished" / Path(target).name
+    stamp = Path(f"{finished}.stamp")
+
+    def configure() -> None:
+        say(f"configuring QEMU for {runs_on.name} hosts")
+        directory.mkdir(exist_ok=True)
+        run(qemu_source.TREE / "configure", *options, cwd=directory)
+
+    def compile_and_publish() -> None:
+        qemu_source.synchronize()
+        update(directory / "configure.stamp", digest(options), configure)
+        say(f"building {finished.name} for {runs_on.name} hosts")
+        run("ninja", f"-j{len(os.sched_getaffinity(0))}", target, cwd=directory)
+        copy(directory / target, Path(f"{finished}.partial"))
+        Path(f"{finished}.partial").rename(finished)
+
+    if not stamp.exists() or stamp.read_text() != key:
+        with locked(BUILD / "qemu"):
+            update(stamp, key, compile_and_publish)
+    return finished
+
+
+def binary(guest: Arch, runs_on: Arch = NATIVE) -> Path:
+    return _build(f"qemu-system-{guest.gnu}", runs_on)
+
+
+def qtest() -> Path:
+    return _build(QTEST, NATIVE)
