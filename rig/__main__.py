@@ -34,7 +34,7 @@ def main() -> int:
     try:
         return _dispatch(options.parse())
     except RigError as error:
-        print(f"dev: {error}", file=sys.stderr)
+        print(f"dev: {error}", *getattr(error, "__notes__", []), sep="\n", file=sys.stderr)
         return 125
     except KeyboardInterrupt:
         return 130

@@ -118,14 +118,25 @@ def _bootstrap(root: Path) -> None:
     )
 
 
+def _fetch_ruff(store: Path) -> None:
+    """The one tool that Debian lacks. Without it, that linter is skipped."""
+    if not shutil.which("micromamba"):
+        return
+    command = "micromamba create --yes --no-deps --always-copy --channel conda-forge ruff".split()
+    try:
+        produce(store / "ruff", "fetching ruff", lambda prefix: run(*command, "--prefix", prefix))
+    except RigError as error:
+        say(str(error))
+
+
 def _call_libc(function: str, *arguments: object) -> None:
     if getattr(ctypes.CDLL(None, use_errno=True), function)(*arguments):
         cause = os.strerror(ctypes.get_errno())
         raise RigError(f"cannot enter the build root ({function}: {cause}); {OTHER_SYSTEMS}")
 
 
-def _mount(source: Path, target: Path, flags: int) -> None:
-    _call_libc("mount", bytes(source), bytes(target), None, ctypes.c_ulong(flags), None)
+def _mount(source: Path, target: Path, flags: int = 0, kind: bytes | None = None) -> None:
+    _call_libc("mount", bytes(source), bytes(target), kind, ctypes.c_ulong(flags), None)
 
 
 def _bind(source: Path, root: Path, inside: Path) -> None:
@@ -161,10 +172,14 @@ def _enter() -> None:
     for directory, inside in ((build, paths.BUILD), (cache / "store", paths.STORE)):
         directory.mkdir(parents=True, exist_ok=True)
         _bind(directory, root, inside)
+    if arguments.command == "test" and arguments.suite in (None, "lint"):
+        _fetch_ruff(cache / "store")
     _bind(CHECKOUT, root, paths.SOURCE)
     for system_path in map(Path, ("/dev", "/proc", "/sys", "/etc/resolv.conf", "/etc/hosts")):
         if system_path.exists():
             _bind(system_path, root, system_path)
+    # Sockets are private to this run, and vanish with it.
+    _mount(Path("none"), root / "run", kind=b"tmpfs")
     if arguments.share:
         _bind(arguments.share, root, paths.SHARE)
     if arguments.policy:

@@ -1,0 +1,100 @@
+# SPDX-License-Identifier: GPL-2.0-or-later
+"""./dev test: the linters and every test suite."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+from xml.etree import ElementTree
+
+from .. import lint, programs, qemu, toolchain
+from ..arch import ARCHES, NATIVE
+from ..options import SUITES
+from ..outcome import Tally
+from ..paths import SOURCE
+from ..steps import RigError, locked, say
+
+QTEST_TIMEOUT = 600
+
+
+def _meson_tests(tally: Tally, selection: list[str], words: list[str]) -> None:
+    directory = programs.build_directory(NATIVE)
+    log = directory / "meson-logs/testlog.json"
+    with locked(directory):
+        programs.compile_all(NATIVE)
+        log.unlink(missing_ok=True)
+        command = ["meson", "test", "-C", str(directory), "--no-rebuild", *selection, *words]
+        meson = subprocess.run(command, capture_output=True, text=True, check=False)
+        results = [json.loads(line) for line in log.read_text().splitlines()] if log.exists() else []
+    for result in results:
+        if result["result"] == "SKIP":
+            tally.skip(result["name"], "skipped itself")
+        else:
+            output = f"{result.get('stdout', '')}\n{result.get('stderr', '')}"
+            tally.record_program(result["name"], not result["is_fail"], output)
+    if not results:
+        tally.record("meson test", False, meson.stdout + meson.stderr)
+
+
+def _unit(tally: Tally, words: list[str]) -> None:
+    _meson_tests(tally, ["--no-suite=fuzz"], words)
+
+
+def _fuzz(tally: Tally, words: list[str]) -> None:
+    _meson_tests(tally, ["--suite=fuzz"], words)
+
+
+def _qtest(tally: Tally, words: list[str]) -> None:
+    test = qemu.qtest()
+    for arch in ARCHES.values():
+        result = subprocess.run(
+            ["timeout", str(QTEST_TIMEOUT), test, "--tap", *words],
+            env={**os.environ, "QTEST_QEMU_BINARY": str(qemu.binary(arch))},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            check=False,
+        )
+        output = result.stdout.decode(errors="replace")
+        tally.record_program(f"qtest {arch.name}", result.returncode == 0, output)
+
+
+def _system(tally: Tally, words: list[str]) -> None:
+    # Each worker boots machines of its own, which a few chosen tests would not repay.
+    workers = 0 if words else min(4, len(os.sched_getaffinity(0)))
+    with tempfile.TemporaryDirectory() as scratch:
+        report = Path(scratch, "report.xml")
+        command = ["python3", "-m", "pytest", f"--junit-xml={report}", "--durations=5"]
+        command += [f"--numprocesses={workers}", "--dist=loadfile", *words]
+        status = subprocess.run(command, cwd=SOURCE, check=False).returncode
+        cases = list(ElementTree.parse(report).iter("testcase")) if report.exists() else []
+    failed = sum(any(part.tag in ("failure", "error") for part in case) for case in cases)
+    skipped = sum(case.find("skipped") is not None for case in cases)
+    tally.passed += len(cases) - failed - skipped
+    tally.failed += failed
+    tally.skipped += skipped
+    if status and not failed:
+        tally.record("pytest", False, f"it ended with status {status}")
+
+
+RUNNERS = {"lint": lint.run_all, "unit": _unit, "fuzz": _fuzz, "qtest": _qtest, "system": _system}
+
+
+def main(arguments: argparse.Namespace) -> int:
+    toolchain.install_test_tools()
+    tally = Tally()
+    for suite in [arguments.suite] if arguments.suite else SUITES:
+        say(f"suite {suite}")
+        started = time.monotonic()
+        try:
+            RUNNERS[suite](tally, arguments.words)
+        except RigError as error:
+            tally.record(f"building the {suite} suite", False, str(error))
+        say(f"suite {suite} took {time.monotonic() - started:.0f} s")
+    print(tally)
+    return 1 if tally.failed else 0

@@ -1,0 +1,68 @@
+# SPDX-License-Identifier: GPL-2.0-or-later
+"""Fetch and unpack Debian packages of any suite and architecture, without installing them."""
+
+from __future__ import annotations
+
+import re
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from .arch import Arch
+from .steps import run
+
+
+def _mirror() -> str:
+    return Path("/etc/apt/sources.list").read_text().split()[1]
+
+
+class Archive:
+    """A private apt that believes that nothing is installed."""
+
+    def __init__(self, suite: str, arch: Arch, state: Path) -> None:
+        self._downloads = state / "archives"
+        (self._downloads / "partial").mkdir(parents=True)
+        (state / "lists/partial").mkdir(parents=True)
+        (state / "sources.list").write_text(f"deb {_mirror()} {suite} main\n")
+        settings = {
+            "APT::Architecture": arch.debian,
+            "APT::Architectures": arch.debian,
+            "APT::Sandbox::User": "root",
+            "Acquire::Retries": 3,
+            "Dir::Cache": state,
+            "Dir::Etc::SourceList": state / "sources.list",
+            "Dir::State": state,
+            "Dir::State::status": "/dev/null",
+        }
+        self._options = [f"-o{name}={value}" for name, value in settings.items()]
+        run("apt-get", *self._options, "update", "--error-on=any")
+
+    def dependencies(self, package: str) -> list[str]:
+        listing = run("apt-cache", *self._options, "depends", package)
+        return re.findall(r"Depends: ([a-z0-9][^\s:]*)", listing)
+
+    def unpack(self, packages: list[str], root: Path) -> None:
+        run("apt-get", *self._options, "download", *packages, cwd=self._downloads)
+        self._extract(root)
+
+    def unpack_with_dependencies(self, packages: list[str], root: Path) -> None:
+        run("apt-get", *self._options, "install", "--yes", "--download-only", *packages)
+        self._extract(root)
+
+    def _extract(self, root: Path) -> None:
+        # Older packages still ship files in /lib.
+        for name in ("bin", "lib", "sbin"):
+            (root / "usr" / name).mkdir(parents=True, exist_ok=True)
+            if not (root / name).is_symlink():
+                (root / name).symlink_to(f"usr/{name}")
+        script = 'dpkg-deb --fsys-tarfile "$1" | tar -x --keep-directory-symlink -C "$2"'
+        for package in sorted(self._downloads.glob("*.deb")):
+            run("bash", "-o", "pipefail", "-c", script, "extract", package, root)
+            package.unlink()
+
+
+@contextmanager
+def archive(suite: str, arch: Arch) -> Iterator[Archive]:
+    with tempfile.TemporaryDirectory() as state:
+        yield Archive(suite, arch, Path(state))

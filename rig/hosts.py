@@ -1,0 +1,214 @@
+# SPDX-License-Identifier: GPL-2.0-or-later
+"""The test hosts, and the guests that they start. See docs/development.md."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import shutil
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Self
+
+from . import images, programs, qemu
+from .arch import ARCHES, ARM64, NATIVE, X86_64, Arch
+from .machine import Machine, Process
+from .options import DEFAULT_KERNEL
+from .paths import IMAGES, SHARE
+from .steps import RigError
+from .vm import Hardware, Vm
+
+BROKER = "virtio-perf-broker"
+BROKER_SOCKET = "/run/virtio-perf/broker.sock"
+DEVICE_ID = "perf0"
+# One instruction is one nanosecond. With sleep=off an idle host would spin,
+# and its clocks would race ahead of the test that drives it.
+DEFAULT_ICOUNT = "shift=0,sleep=on"
+TCG_CPUS = {X86_64: "max,la57=off", ARM64: "neoverse-n1"}
+
+
+class Host(Machine):
+    """Runs guests. Leaving a `with` block stops them all."""
+
+    def __init__(
+        self, kind: str, arch: Arch, machine: Machine, packages: Sequence[str], share: bool
+    ) -> None:
+        super().__init__(machine.name, machine.route, machine.environment)
+        self.run_directory = machine.run_directory
+        self.kind = kind
+        self.arch = arch
+        self.broker: Process | None = None
+        self.guests: list[Vm] = []
+        # The emulated host's own VM: its console, its QMP.
+        self.vm = machine if isinstance(machine, Vm) else None
+        self._packages = packages
+        self._shares = {str(SHARE): "rw"} if share else {}
+        self._guest_numbers = itertools.count()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_exception: object) -> None:
+        self.stop()
+
+    def diagnosis(self) -> str:
+        broker = f"--- broker ---\n{self.broker.stderr[-2000:]}\n" if self.broker else ""
+        return broker + (self.vm.diagnosis() if self.vm else "")
+
+    def has_crashed(self) -> bool:
+        return self.vm is not None and self.vm.has_crashed()
+
+    def stop(self) -> None:
+        if self.vm:
+            self.vm.stop()
+        for guest in self.guests:
+            guest.stop()
+        if self.broker:
+            self.broker.kill()
+        shutil.rmtree(Path(self.environment["RIG_GUESTS"]).parent, ignore_errors=True)
+
+    def start_broker(self, *arguments: str) -> Process:
+        self.run(["rm", "-f", BROKER_SOCKET])
+        broker = self.broker = self.start([BROKER, *arguments])
+        script = f"until [ -S {BROKER_SOCKET} ]; do sleep 0.02; done"
+        with self.start(["sh", "-c", script]) as waiter:
+            self.wait_until(lambda: not (waiter.running and broker.running), "the broker", 60)
+        if not broker.running:
+            raise RigError(f"{BROKER} did not start:\n{broker.stderr}")
+        return broker
+
+    def _guest_cpu(self, with_vpmu: bool) -> str:
+        if with_vpmu and self.arch == X86_64 and self.kind != "kvm":
+            raise RigError("QEMU emulates no x86 PMU; use --host emulated with arm64 for a vPMU")
+        model = TCG_CPUS[self.arch] if self.kind == "tcg" else "host"
+        return f"{model},pmu={'on' if with_vpmu else 'off'}"
+
+    def start_guest(
+        self,
+        name: str | None = None,
+        *,
+        pmu: str = "virtio",
+        policy: str | bytes | None = None,
+        device_options: str = "",
+        load_module: bool = True,
+        kernel: str = DEFAULT_KERNEL,
+        packages: Sequence[str] = (),
+        smp: int | str = 1,
+        memory_mib: int = 768,
+        icount: str | None = None,
+        qemu_args: Sequence[str] = (),
+        kernel_args: Sequence[str] = (),
+        user: str | None = None,
+        env: Mapping[str, str] | None = None,
+        wait: bool = True,
+    ) -> Vm:
+        if pmu not in ("virtio", "vpmu", "both", "none"):
+            raise ValueError(f"unknown pmu {pmu!r}")
+        name = name or f"guest{next(self._guest_numbers)}"
+        cpu = self._guest_cpu(with_vpmu=pmu in ("vpmu", "both"))
+        with_device = pmu in ("virtio", "both")
+        if with_device:
+            device = ["virtio-perf-pci", f"id={DEVICE_ID}"]
+            if policy is not None:
+                path = f"{self.run_directory}/guests/{name}/policy.conf"
+                self.write(path, policy)
+                device.append(f"policy={path}")
+            qemu_args = ["-device", ",".join(filter(None, [*device, device_options])), *qemu_args]
+
+        hardware = Hardware(
+            binary=f"qemu-system-{self.arch.gnu}" if self.vm else str(qemu.binary(self.arch)),
+            arch=self.arch,
+            accelerator="tcg" if self.kind == "tcg" else "kvm",
+            cpu=cpu,
+            images=images.for_guest(self.arch, kernel, [*self._packages, *packages], with_device),
+            smp=smp,
+            memory_mib=memory_mib,
+            icount=icount,
+            shares=self._shares,
+            qemu_args=qemu_args,
+            kernel_args=kernel_args,
+        )
+        setup = ["modprobe virtio_perf"] if with_device and load_module else []
+        guest = Vm(self, name, hardware, setup=setup, user=user, env=env)
+        self.guests.append(guest)
+        if wait:
+            guest.wait_for_boot()
+        return guest
+
+
+def _this_machine(with_tools: bool) -> Machine:
+    path = [str(programs.channel(NATIVE)), os.environ["PATH"]]
+    if with_tools:
+        path[:0] = [str(programs.installed(NATIVE) / f"usr/{name}") for name in ("bin", "sbin")]
+    directory = tempfile.mkdtemp(prefix="rig-", dir="/run")
+    os.chmod(directory, 0o755)
+    environment = {**os.environ, "PATH": ":".join(path), "RIG_GUESTS": f"{directory}/guests"}
+    machine = Machine("this machine", [], environment)
+    machine.run_directory = directory
+    return machine
+
+
+def _emulated_hardware(
+    arch: Arch,
+    kernel: str,
+    packages: Sequence[str],
+    cpus: int,
+    memory_mib: int,
+    icount: str | None,
+    share: bool,
+    kernel_args: Sequence[str],
+) -> Hardware:
+    return Hardware(
+        binary=str(qemu.binary(arch)),
+        arch=arch,
+        accelerator="tcg",
+        cpu=TCG_CPUS[arch],
+        images=images.for_host(arch, kernel, packages),
+        smp=cpus,
+        memory_mib=memory_mib,
+        # It is what makes arm64 count instructions; x86 has no PMU to gain from it.
+        icount=icount if arch == ARM64 else None,
+        shares={str(IMAGES): "ro,cache=loose,access=any", **({str(SHARE): "rw"} if share else {})},
+        qemu_args=["-M", "virtualization=on"] if arch == ARM64 else [],
+        kernel_args=kernel_args,
+    )
+
+
+def start_host(
+    kind: str,
+    *,
+    arch: str | None = None,
+    broker: bool = True,
+    packages: Sequence[str] = (),
+    share: bool = False,
+    cpus: int = 1,
+    memory_mib: int = 4096,
+    icount: str | None = DEFAULT_ICOUNT,
+    kernel: str = DEFAULT_KERNEL,
+    kernel_args: Sequence[str] = (),
+) -> Host:
+    """The options from `cpus` on describe an emulated host."""
+    chosen = ARCHES[arch] if arch else {"tcg": X86_64, "emulated": ARM64, "kvm": NATIVE}[kind]
+    if kind == "kvm" and not (chosen.is_native and os.access("/dev/kvm", os.R_OK | os.W_OK)):
+        raise RigError(f"this machine has no KVM for {chosen.name}; use --host emulated")
+
+    if kind == "emulated":
+        hardware = _emulated_hardware(
+            chosen, kernel, packages, cpus, memory_mib, icount, share, kernel_args
+        )
+        setup = [*(["modprobe kvm_amd"] if chosen == X86_64 else []), "chmod 666 /dev/kvm"]
+        vm = Vm(_this_machine(with_tools=False), "host", hardware, setup=setup)
+        vm.wait_for_boot()
+        host = Host(kind, chosen, vm, packages, share)
+    else:
+        host = Host(kind, chosen, _this_machine(with_tools=True), packages, share)
+
+    # Under TCG the broker has nothing to speed up, and would run on the real kernel.
+    if broker and kind != "tcg" and any(programs.installed(chosen).glob(f"usr/*bin/{BROKER}")):
+        try:
+            host.start_broker()
+        except BaseException:
+            host.stop()
+            raise
+    return host

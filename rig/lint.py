@@ -1,0 +1,131 @@
+# SPDX-License-Identifier: GPL-2.0-or-later
+"""Hold each directory to its upstream's manners."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from . import kernel, programs, qemu, qemu_source
+from .arch import NATIVE, X86_64
+from .options import DEFAULT_KERNEL
+from .outcome import Tally
+from .paths import BUILD, SOURCE, STORE
+from .steps import RigError, files_under, locked, run
+
+# buildroot.py installs it, since Debian has no package.
+RUFF = STORE / "ruff/bin/ruff"
+
+
+class Unavailable(Exception):
+    """The linter cannot run on this system."""
+
+
+def _sources(directories: str, *suffixes: str) -> list[str]:
+    files = files_under(*(SOURCE / name for name in directories.split()))
+    return [str(file.relative_to(SOURCE)) for file in files if file.suffix in suffixes]
+
+
+def _check_each(command: list[str], files: list[str], cwd: Path = SOURCE) -> None:
+    def findings(file: str) -> str:
+        try:
+            run(*command, file, cwd=cwd)
+        except RigError as error:
+            return str(error).partition("\n")[2] + "\n"
+        return ""
+
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        if report := "".join(pool.map(findings, files)):
+            raise RigError(report)
+
+
+def _qemu_checkpatch() -> None:
+    script = str(qemu_source.unpack() / "scripts/checkpatch.pl")
+    files = _sources("bench guest/agent hw lib rig tests tools", ".c", ".h")
+    _check_each(["perl", script, "--no-tree", "--terse", "--color=never", "--file"], files)
+
+
+def _linux_checkpatch() -> None:
+    script = str(next(kernel.get(DEFAULT_KERNEL, X86_64).root.rglob("checkpatch.pl")))
+    command = ["perl", script, "--no-tree", "--terse", "--show-types", "--color=never"]
+    # An out-of-tree module has to tell kernel versions apart.
+    command += ["--ignore=LINUX_VERSION_CODE,CONSTANT_COMPARISON", "--file"]
+    _check_each(command, _sources("guest/virtio_perf", ".c", ".h"))
+
+
+def _tidy(directory: Path, prefix: Path) -> None:
+    entries = json.loads((directory / "compile_commands.json").read_text())
+    files = {os.path.normpath(directory / entry["file"]) for entry in entries}
+    command = ["clang-tidy", "--quiet", f"--config-file={SOURCE}/.clang-tidy", f"-p={directory}"]
+    command += ["--extra-arg=-Wno-everything"]
+    _check_each(command, sorted(file for file in files if file.startswith(str(prefix))))
+
+
+def _clang_tidy() -> None:
+    directory = programs.build_directory(NATIVE)
+    with locked(directory):
+        programs.compile_all(NATIVE)
+    _tidy(directory, SOURCE)
+
+
+def _clang_tidy_device() -> None:
+    qemu.binary(NATIVE)
+    _tidy(qemu.build_directory(NATIVE), qemu_source.TREE / "hw/virtio/virtio-perf")
+
+
+def _sparse() -> None:
+    directory = BUILD / "module/sparse"
+    with locked(directory):
+        output = kernel.make_module(kernel.get(DEFAULT_KERNEL, X86_64), directory, "C=2")
+    # What it finds in the kernel's own headers is not ours to mend.
+    findings = [
+        line
+        for line in output.splitlines()
+        if line.startswith(str(directory)) and (" warning: " in line or " error: " in line)
+    ]
+    if findings or "CHECK" not in output:
+        raise RigError("\n".join(findings) or f"sparse did not run:\n{output}")
+
+
+def _shellcheck() -> None:
+    scripts = _sources("scripts .ci", "") + _sources("bench guest tests tools", ".sh")
+    run("shellcheck", *scripts, cwd=SOURCE)
+
+
+def _ruff() -> None:
+    if not RUFF.exists():
+        raise Unavailable("Debian has no ruff; install micromamba, and ./dev test fetches it")
+    run(RUFF, "check", "--no-cache", "--output-format=concise", cwd=SOURCE)
+
+
+def _mypy() -> None:
+    run("mypy", f"--cache-dir={BUILD}/mypy-cache", *_sources("rig bench", ".py"), cwd=SOURCE)
+
+
+LINTERS: dict[str, Callable[[], None]] = {
+    "qemu-checkpatch": _qemu_checkpatch,
+    "linux-checkpatch": _linux_checkpatch,
+    "clang-tidy": _clang_tidy,
+    "clang-tidy-device": _clang_tidy_device,
+    "sparse": _sparse,
+    "shellcheck": _shellcheck,
+    "ruff": _ruff,
+    "mypy": _mypy,
+}
+
+
+def run_all(tally: Tally, names: list[str]) -> None:
+    if unknown := [name for name in names if name not in LINTERS]:
+        raise RigError(f"no linter is named {unknown[0]}; there are {', '.join(LINTERS)}")
+    for name in names or LINTERS:
+        try:
+            LINTERS[name]()
+        except Unavailable as reason:
+            tally.skip(name, str(reason))
+        except RigError as error:
+            tally.record(name, False, str(error))
+        else:
+            tally.record(name, True)

@@ -1,0 +1,41 @@
+# SPDX-License-Identifier: GPL-2.0-or-later
+"""Count test results across runners."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass
+class Tally:
+    passed: int = 0
+    failed: int = 0
+    skipped: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.passed} passed, {self.failed} failed, {self.skipped} skipped"
+
+    def record(self, name: str, passed: bool, details: str = "") -> None:
+        if passed:
+            self.passed += 1
+            print(f"ok      {name}", flush=True)
+        else:
+            self.failed += 1
+            print(f"FAILED  {name}\n{details}", flush=True)
+
+    def skip(self, name: str, reason: str) -> None:
+        self.skipped += 1
+        print(f"skipped {name}: {reason}", flush=True)
+
+    def record_program(self, name: str, succeeded: bool, output: str) -> None:
+        """Count each case of a program that speaks TAP, and otherwise the program."""
+        cases = [line for line in output.splitlines() if line.startswith("ok ")]
+        skipped = sum("# skip" in line.lower() for line in cases)
+        self.skipped += skipped
+        self.passed += len(cases) - skipped
+        if not succeeded or "\nnot ok " in output:
+            self.record(name, False, output[-8000:])
+        elif cases:
+            print(f"ok      {name}: {len(cases)} cases", flush=True)
+        else:
+            self.record(name, True)

@@ -1,0 +1,96 @@
+# SPDX-License-Identifier: GPL-2.0-or-later
+"""Build what the top-level meson.build describes, and the rig's own program."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+
+from .arch import Arch
+from .paths import BUILD, SOURCE, STORE
+from .steps import digest, files_under, locked, produce, remove, remove_unused, run
+
+INPUTS = "meson.build meson.options bench guest/agent include lib policies tests tools".split()
+CHANNEL_SOURCE = SOURCE / "rig/channel"
+KEEP_SECONDS = 6 * 3600
+
+
+def _source_digests() -> dict[str, str]:
+    files = files_under(*(SOURCE / name for name in INPUTS))
+    return {str(file): digest(file) for file in files if file.suffix != ".py"}
+
+
+def _touch_changed(digests: dict[str, str], record: Path) -> None:
+    """Ninja goes by time, but another checkout's different file may well be older."""
+    if record.exists():
+        before = json.loads(record.read_text())
+        built = record.stat().st_mtime
+        for name, value in digests.items():
+            if before.get(name) != value and Path(name).stat().st_mtime < built:
+                Path(name).touch()
+    record.write_text(json.dumps(digests))
+
+
+def _cross_file(arch: Arch) -> Path:
+    path = BUILD / f"programs/{arch.name}.ini"
+    tools = {"c": "gcc", "ar": "ar", "strip": "strip", "pkg-config": "pkg-config"}
+    path.write_text(
+        "[binaries]\n"
+        + "".join(f"{role} = '{arch.triplet}-{tool}'\n" for role, tool in tools.items())
+        + "[host_machine]\nsystem = 'linux'\nendian = 'little'\n"
+        + f"cpu_family = '{arch.gnu}'\ncpu = '{arch.gnu}'\n"
+    )
+    return path
+
+
+def build_directory(arch: Arch) -> Path:
+    return BUILD / "programs" / arch.name
+
+
+def compile_all(arch: Arch) -> None:
+    """The caller holds the lock on the build directory."""
+    directory = build_directory(arch)
+    record = Path(f"{directory}.sources")
+    _touch_changed(_source_digests(), record)
+    try:
+        if not (directory / "build.ninja").exists():
+            remove(directory)
+            cross = [] if arch.is_native else [f"--cross-file={_cross_file(arch)}"]
+            run("meson", "setup", "--prefix=/usr", *cross, directory, SOURCE)
+        run("ninja", "-C", directory)
+    finally:
+        record.touch()
+
+
+def installed(arch: Arch) -> Path:
+    """The tree that `meson install` makes."""
+
+    def install(root: Path) -> None:
+        root.mkdir()
+        with locked(build_directory(arch)):
+            compile_all(arch)
+            run("meson", "install", "-C", build_directory(arch), "--no-rebuild", "--destdir", root)
+        remove_unused(root.parent.iterdir(), KEEP_SECONDS)
+
+    return produce(
+        BUILD / f"programs/installed/{arch.name}-{digest(_source_digests())}",
+        f"building the tools and tests for {arch.name}",
+        install,
+    )
+
+
+def channel(arch: Arch) -> Path:
+    """A directory that holds rig-channel and in-guest."""
+
+    def build(directory: Path) -> None:
+        directory.mkdir()
+        flags = "-std=gnu11 -D_GNU_SOURCE -O2 -Wall -Werror -static".split()
+        sources = sorted(CHANNEL_SOURCE.glob("*.c"))
+        run(f"{arch.triplet}-gcc", *flags, *sources, "-o", directory / "rig-channel")
+        (directory / "in-guest").symlink_to("rig-channel")
+
+    return produce(
+        STORE / f"channel-{arch.name}-{digest(CHANNEL_SOURCE)}",
+        f"building the command channel for {arch.name}",
+        build,
+    )

@@ -1,0 +1,115 @@
+# SPDX-License-Identifier: GPL-2.0-or-later
+"""Fixtures that let tests share one boot. See docs/development.md."""
+
+from contextlib import ExitStack
+
+import pytest
+
+from rig.hosts import start_host
+from rig.steps import RigError
+from rig.vm import Vm
+
+
+class SharedMachines:
+    """Boots each machine on first use, and again if a test has broken it."""
+
+    def __init__(self):
+        self._hosts = {}
+        self._guests = {}
+
+    def host(self, kind, arch):
+        if (kind, arch) not in self._hosts or self._hosts[kind, arch].has_crashed():
+            self._stop_host((kind, arch))
+            self._hosts[kind, arch] = start_host(kind, arch=arch)
+        return self._hosts[kind, arch]
+
+    def guest(self, host):
+        if host not in self._guests or self._guests[host].has_crashed():
+            self._guests[host] = host.start_guest()
+        return self._guests[host]
+
+    def stop_unresponsive(self):
+        for key, host in list(self._hosts.items()):
+            guest = self._guests.get(host)
+            if not _responds(host) or (guest and not _responds(guest)):
+                self._stop_host(key)
+
+    def stop(self):
+        for key in list(self._hosts):
+            self._stop_host(key)
+
+    def _stop_host(self, key):
+        if host := self._hosts.pop(key, None):
+            self._guests.pop(host, None)
+            host.stop()
+
+
+def _responds(machine):
+    try:
+        machine.run(["true"], timeout=30)
+    except RigError:
+        return False
+    return True
+
+
+@pytest.fixture(scope="session")
+def shared_machines():
+    machines = SharedMachines()
+    yield machines
+    machines.stop()
+
+
+@pytest.fixture
+def tcg_host(shared_machines):
+    return shared_machines.host("tcg", "x86-64")
+
+
+@pytest.fixture
+def emulated_host(shared_machines):
+    return shared_machines.host("emulated", "arm64")
+
+
+@pytest.fixture
+def emulated_x86_host(shared_machines):
+    return shared_machines.host("emulated", "x86-64")
+
+
+@pytest.fixture
+def tcg_guest(shared_machines, tcg_host):
+    return shared_machines.guest(tcg_host)
+
+
+@pytest.fixture
+def emulated_guest(shared_machines, emulated_host):
+    return shared_machines.guest(emulated_host)
+
+
+@pytest.fixture
+def emulated_x86_guest(shared_machines, emulated_x86_host):
+    return shared_machines.guest(emulated_x86_host)
+
+
+@pytest.fixture
+def cleanup():
+    """cleanup(x) returns x, a host, guest or process, and stops it after the test."""
+    with ExitStack() as stack:
+        yield stack.enter_context
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    """Fail a test during which any kernel complained; show the logs of a failed one."""
+    try:
+        yield
+        for vm in Vm.unchecked:
+            if complaints := vm.take_kernel_complaints():
+                pytest.fail(f"the kernel of {vm.name} complained:\n{complaints}", pytrace=False)
+    except (Exception, pytest.fail.Exception):
+        for vm in Vm.unchecked:
+            vm.take_kernel_complaints()
+            item.add_report_section("call", f"logs of {vm.name}", vm.own_logs())
+        if machines := item.funcargs.get("shared_machines"):
+            machines.stop_unresponsive()
+        raise
+    finally:
+        Vm.unchecked[:] = [vm for vm in Vm.unchecked if vm.qemu.running]
