@@ -1,1 +1,9 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
+executable('virtio-perf-bench',
+           'counting.c', 'events.c', 'main.c', 'sampling.c', 'switching.c',
+           c_args: '-fno-omit-frame-pointer',
+           dependencies: dependency('threads'),
+           install: true, install_tag: 'tests')
+
+executable('virtio-perf-bench-exits', 'exits.c',
+           install: true, install_tag: 'tests')

@@ -6,6 +6,7 @@ from __future__ import annotations
 import itertools
 import os
 import shutil
+import signal
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -77,6 +78,14 @@ class Host(Machine):
         if not broker.running:
             raise RigError(f"{BROKER} did not start:\n{broker.stderr}")
         return broker
+
+    def stop_broker(self) -> None:
+        """Kill it, and wait until it has gone."""
+        if self.broker and self.broker.running:
+            self.broker.signal(signal.SIGKILL)
+            self.broker.wait(check=False)
+            self.run(["rm", "-f", BROKER_SOCKET])
+        self.broker = None
 
     def _guest_cpu(self, with_vpmu: bool) -> str:
         if with_vpmu and self.arch == X86_64 and self.kind != "kvm":

@@ -6,6 +6,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from signal import SIGKILL
 from typing import Any, ClassVar, Self
 
 from . import images
@@ -167,7 +168,7 @@ class Vm(Machine):
         """Reset the machine without warning. Files in it are lost."""
         self.qmp("stop")
         if self._hub:
-            self._hub.signal(9)
+            self._hub.signal(SIGKILL)
             self._hub.wait(check=False)
         self.qmp("system_reset")
         self.wait_for_event("RESET")
@@ -193,7 +194,7 @@ class Vm(Machine):
         self._stopped = True
         try:
             if self._parent.route and self.qemu.running and not self._parent.has_crashed():
-                self.qemu.signal(9)
+                self.qemu.signal(SIGKILL)
                 self.qemu.wait(check=False)
         finally:
             self.qemu.kill()

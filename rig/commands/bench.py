@@ -1,0 +1,87 @@
+# SPDX-License-Identifier: GPL-2.0-or-later
+"""./dev bench: every row on every peer, on one host."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Iterator
+from contextlib import contextmanager
+from fnmatch import fnmatch
+
+from bench import report
+from bench.measure import Subject
+from bench.rows import ROWS, Row
+
+from .. import toolchain
+from ..hosts import Host, start_host
+from ..steps import RigError, say
+
+# With the PMU that each one's guest has.
+PEERS = {"native": None, "vpmu": "vpmu", "virtio": "virtio", "virtio-no-broker": "virtio"}
+
+
+def _select(names: list[str], patterns: str | None, what: str) -> list[str]:
+    wanted = (patterns or "*").split(",")
+    for pattern in wanted:
+        if not any(fnmatch(name, pattern) for name in names):
+            raise RigError(f'no {what} matches "{pattern}"; there are {", ".join(names)}')
+    return [name for name in names if any(fnmatch(name, pattern) for pattern in wanted)]
+
+
+@contextmanager
+def _subject(host: Host, peer: str) -> Iterator[Subject]:
+    """The broker runs for one peer only: its BPF program would slow the others' exits."""
+    pmu = PEERS[peer]
+    if pmu is None:
+        yield Subject(host, None)
+        return
+    if peer == "virtio":
+        host.start_broker()
+    try:
+        with host.start_guest(pmu=pmu) as guest:
+            yield Subject(host, guest)
+    finally:
+        host.stop_broker()
+
+
+def _measure_peer(
+    host: Host, peer: str, rows: list[Row], with_exits: bool, results: report.Results
+) -> None:
+    with _subject(host, peer) as subject:
+        for row in rows:
+            say(f"measuring {row.name} on {peer}")
+            try:
+                cost = subject.cost(row)
+                if with_exits:
+                    subject.add_exits(row, cost)
+            except RigError as error:
+                say(str(error))
+                results[row][peer] = str(error)
+            else:
+                results[row][peer] = cost
+
+
+def main(arguments: argparse.Namespace) -> int:
+    if arguments.list:
+        print(*(f"{row.name:<18}{row.title}" for row in ROWS), sep="\n")
+        print(f"\nPeers: {', '.join(PEERS)}")
+        return 0
+    names = _select([row.name for row in ROWS], arguments.rows, "row")
+    rows = [row for row in ROWS if row.name in names]
+    peers = _select(list(PEERS), arguments.peers, "peer")
+    if arguments.host == "kvm":
+        toolchain.install(["linux-perf"], "perf")
+
+    results: report.Results = {row: {} for row in rows}
+    with start_host(arguments.host, broker=False) as host:
+        for peer in peers:
+            try:
+                _measure_peer(host, peer, rows, not arguments.no_exits, results)
+            except RigError as error:
+                say(str(error))
+                for costs in results.values():
+                    costs.setdefault(peer, str(error).splitlines()[0])
+
+    print((report.as_json if arguments.json else report.as_table)(results, arguments.host))
+    failed = any(isinstance(cost, str) for costs in results.values() for cost in costs.values())
+    return 1 if failed else 0
