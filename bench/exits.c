@@ -48,7 +48,7 @@ static void counter_open(Counter *counter, const char *pid)
     char pattern[PATH_MAX];
     glob_t tasks;
 
-    snprintf(pattern, sizeof(pattern), "/proc/%s/task/*", pid);
+    snprintf(pattern, sizeof(pattern), "/proc/%s/task/[0-9]*", pid);
     if (glob(pattern, 0, NULL, &tasks) || tasks.gl_pathc > THREADS_MAX) {
         errx(EXIT_FAILURE, "cannot list the threads of process %s", pid);
     }
@@ -114,7 +114,10 @@ int main(int argc, char **argv)
     counter_open(&user_exits, argv[1]);
 
     output = start_workload(&argv[2], &input);
-    while (output && fgets(line, sizeof(line), output)) {
+    if (!output) {
+        err(EXIT_FAILURE, "fdopen");
+    }
+    while (fgets(line, sizeof(line), output)) {
         if (strcmp(line, MARK)) {
             fputs(line, stdout);
             continue;
@@ -123,6 +126,7 @@ int main(int argc, char **argv)
         counter_read(&user_exits);
         marks += write(input, "\n", 1) == 1;
     }
+    fclose(output);
     if (wait(&status) < 0 || status || marks != 2) {
         errx(EXIT_FAILURE, "the workload failed");
     }

@@ -18,6 +18,8 @@ from .rows import Row
 RUNS = 3
 STAT_EVENTS = ("cycles", "instructions")
 RECORD_FILE = "/tmp/bench.data"
+# These shorten perf's own start and end, which are not measured.
+QUICK_RECORD = ("--no-buildid", "--no-buildid-cache", "--no-bpf-event", "--synth=no")
 # Real hardware is fast and noisy, so it does more of everything.
 REAL_TIME_SCALE = 20
 
@@ -62,7 +64,7 @@ class Subject:
         if with_events and row.under == "stat":
             return ["perf", "stat", "-x,", "-e", ",".join(STAT_EVENTS), "--", *words]
         if with_events and row.under == "record":
-            options = ["-F1000", "-a", "--no-buildid", "--no-buildid-cache", "-o", RECORD_FILE]
+            options = ["-F1000", "-a", "-o", RECORD_FILE, *QUICK_RECORD]
             return ["perf", "record", *options, "-e", ",".join(self._slot_events), "--", *words]
         return words
 

@@ -52,18 +52,20 @@ def as_table(results: Results, host: str) -> str:
     return "\n".join(lines)
 
 
+def _fields(peer: str, costs: dict[str, Cost | str]) -> dict[str, object]:
+    cost = costs[peer]
+    if isinstance(cost, str):
+        return {"error": cost}
+    return {**asdict(cost), "times_cheaper": _times_cheaper(peer, costs)}
+
+
 def as_json(results: Results, host: str) -> str:
     rows = [
         {
             "name": row.name,
             "title": row.title,
             "goal": row.goal,
-            "peers": {
-                peer: {"error": cost}
-                if isinstance(cost, str)
-                else {**asdict(cost), "times_cheaper": _times_cheaper(peer, costs)}
-                for peer, cost in costs.items()
-            },
+            "peers": {peer: _fields(peer, costs) for peer in costs},
         }
         for row, costs in results.items()
     ]

@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 /* Workloads that switch between tasks, or make new ones. */
 #include <err.h>
-#include <fcntl.h>
 #include <pthread.h>
 #include <semaphore.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
@@ -155,8 +155,9 @@ static void fork_and_wait(char **command)
     int status;
 
     if (child == 0 && command) {
-        dup2(open("/dev/null", O_WRONLY), STDOUT_FILENO);
-        execvp(command[0], command);
+        if (freopen("/dev/null", "w", stdout)) {
+            execvp(command[0], command);
+        }
         err(EXIT_FAILURE, "%s", command[0]);
     }
     if (child == 0) {

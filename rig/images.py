@@ -16,6 +16,8 @@ from .kernel import Kernel
 from .paths import IMAGES
 from .steps import copy, digest, produce, remove_unused, run
 
+# Images are made again when the code that makes them changes.
+RECIPE = digest(Path(__file__), Path(kernel.__file__))
 BOOT_MODULES = "virtio_pci virtio_blk virtio_console erofs overlay".split()
 # For modprobe in the VM.
 LATER_MODULES = {
@@ -59,7 +61,7 @@ def _initramfs(linux: Kernel) -> Path:
             files[f"{order:02}-{module.name.removesuffix('.xz')}"] = kernel.read_module(module)
         target.write_bytes(_cpio(files))
 
-    key = digest(str(init), linux.release, BOOT_MODULES)
+    key = digest(str(init), linux.release, RECIPE)
     return produce(IMAGES / f"initramfs-{key}", f"packing an initramfs for {linux.release}", build)
 
 
@@ -97,9 +99,7 @@ def _product(linux: Kernel, extras: dict[str, Path]) -> Path:
             userland.make_disk(root, disk)
         remove_unused(IMAGES.glob("product-*"), programs.KEEP_SECONDS)
 
-    key = digest(
-        str(installed), str(channel), linux.release, LATER_MODULES, *extras, *extras.values()
-    )
+    key = digest(str(installed), str(channel), linux.release, RECIPE, *extras, *extras.values())
     return produce(IMAGES / f"product-{key}", f"packing a disk for {linux.arch.name}", build)
 
 

@@ -58,7 +58,9 @@ class Kernel:
 
 
 def read_module(path: Path) -> bytes:
-    return lzma.decompress(path.read_bytes()) if path.suffix == ".xz" else path.read_bytes()
+    """Without its signature, which takes longer to check than the module does to load."""
+    module = lzma.decompress(path.read_bytes()) if path.suffix == ".xz" else path.read_bytes()
+    return module.removesuffix(b"~Module signature appended~\n")
 
 
 def _decompress_bzimage(image: bytes) -> bytes:

@@ -5,19 +5,26 @@ from __future__ import annotations
 
 import json
 import os
+import re
+import subprocess
+import tempfile
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from . import kernel, programs, qemu, qemu_source
+from . import debian, kernel, programs, qemu, qemu_source
 from .arch import NATIVE, X86_64
 from .options import DEFAULT_KERNEL
 from .outcome import Tally
 from .paths import BUILD, SOURCE, STORE
-from .steps import RigError, files_under, locked, run
+from .steps import RigError, files_under, locked, produce, run
 
 # buildroot.py installs it, since Debian has no package.
 RUFF = STORE / "ruff/bin/ruff"
+# Code that is built outside QEMU cannot call QEMU's helpers or use its arch macros.
+ADVICE_FOR_QEMU_ONLY = re.compile(
+    r"(?!hw/|tests/qtest/)\S+ \w+: .*(\bqemu_\w+|architecture specific|signal is not portable)"
+)
 
 
 class Unavailable(Exception):
@@ -29,13 +36,14 @@ def _sources(directories: str, *suffixes: str) -> list[str]:
     return [str(file.relative_to(SOURCE)) for file in files if file.suffix in suffixes]
 
 
-def _check_each(command: list[str], files: list[str], cwd: Path = SOURCE) -> None:
+def _check_each(command: list[str], files: list[str]) -> None:
     def findings(file: str) -> str:
-        try:
-            run(*command, file, cwd=cwd)
-        except RigError as error:
-            return str(error).partition("\n")[2] + "\n"
-        return ""
+        result = subprocess.run([*command, file], cwd=SOURCE, capture_output=True, text=True)
+        if not result.returncode:
+            return ""
+        lines = (result.stdout + result.stderr).splitlines() or [f"{file}: {command[0]} failed"]
+        # clang-tidy's notes retrace each path step by step, and bury the findings.
+        return "".join(f"{line}\n" for line in lines if ": note: " not in line and line[:1] != " ")
 
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         if report := "".join(pool.map(findings, files)):
@@ -44,12 +52,33 @@ def _check_each(command: list[str], files: list[str], cwd: Path = SOURCE) -> Non
 
 def _qemu_checkpatch() -> None:
     script = str(qemu_source.unpack() / "scripts/checkpatch.pl")
-    files = _sources("bench guest/agent hw lib rig tests tools", ".c", ".h")
-    _check_each(["perl", script, "--no-tree", "--terse", "--color=never", "--file"], files)
+    command = ["perl", script, "--no-tree", "--terse", "--color=never", "--file"]
+    try:
+        _check_each(command, _sources("bench guest/agent hw lib rig tests tools", ".c", ".h"))
+    except RigError as error:
+        findings = [
+            line
+            for line in str(error).splitlines()
+            if line and not line.startswith("total:") and not ADVICE_FOR_QEMU_ONLY.match(line)
+        ]
+        if findings:
+            raise RigError("\n".join(findings)) from None
+
+
+def _fetch_linux_checkpatch(directory: Path) -> None:
+    """Debian ships it only inside the kernel's source."""
+    directory.mkdir()
+    name = f"linux-source-{DEFAULT_KERNEL}"
+    files = ("checkpatch.pl", "const_structs.checkpatch", "spelling.txt")
+    with tempfile.TemporaryDirectory() as scratch, debian.archive("trixie", NATIVE) as archive:
+        archive.unpack([name], Path(scratch))
+        tar = ["tar", "-xf", f"{scratch}/usr/src/{name}.tar.xz", "--strip-components=2"]
+        run(*tar, *(f"{name}/scripts/{file}" for file in files), cwd=directory)
 
 
 def _linux_checkpatch() -> None:
-    script = str(next(kernel.get(DEFAULT_KERNEL, X86_64).root.rglob("checkpatch.pl")))
+    scripts = produce(STORE / "checkpatch", "fetching Linux's checkpatch", _fetch_linux_checkpatch)
+    script = str(scripts / "checkpatch.pl")
     command = ["perl", script, "--no-tree", "--terse", "--show-types", "--color=never"]
     # An out-of-tree module has to tell kernel versions apart.
     command += ["--ignore=LINUX_VERSION_CODE,CONSTANT_COMPARISON", "--file"]

@@ -10,14 +10,16 @@ from .arch import Arch
 from .paths import BUILD, SOURCE, STORE
 from .steps import digest, files_under, locked, produce, remove, remove_unused, run
 
-INPUTS = "meson.build meson.options bench guest/agent include lib policies tests tools".split()
+# Anything else in the checkout may be something that meson reads.
+NOT_INPUTS = ".* build* hw patches qapi rig spec".split()
 CHANNEL_SOURCE = SOURCE / "rig/channel"
 KEEP_SECONDS = 6 * 3600
 
 
 def _source_digests() -> dict[str, str]:
-    files = files_under(*(SOURCE / name for name in INPUTS))
-    return {str(file): digest(file) for file in files if file.suffix != ".py"}
+    inputs = [path for path in SOURCE.iterdir() if not any(map(path.match, NOT_INPUTS))]
+    files = [file for file in files_under(*inputs) if file.suffix not in (".md", ".py", ".pyc")]
+    return {str(file): digest(file) for file in files if "virtio_perf" not in file.parts}
 
 
 def _touch_changed(digests: dict[str, str], record: Path) -> None:

@@ -22,7 +22,8 @@ KERNEL_COMPLAINT = re.compile(
     r"|kernel BUG|NMI received for unknown reason"
 )
 # Level 5 prints warnings and nothing less: each character on the console costs an exit.
-KERNEL_ARGUMENTS = "loglevel=5 cryptomgr.notests printk.time=1".split()
+# The others skip work that takes seconds to emulate.
+KERNEL_ARGUMENTS = "loglevel=5 cryptomgr.notests initcall_blacklist=jent_mod_init".split()
 ARCH_KERNEL_ARGUMENTS = {
     X86_64: "console=ttyS0 no_timer_check tsc=reliable".split(),
     # The CPU does not need page-table isolation; only KASLR would turn it on.
@@ -65,10 +66,12 @@ class Hardware:
         words += ["-device", "virtio-serial-pci,max_ports=2,disable-legacy=on"]
         words += ["-device", "virtserialport,chardev=link,nr=1"]
         for node, disk in (("debian", self.images.debian), ("product", self.images.product)):
-            words += ["-blockdev", f"file,node-name={node},filename={disk},read-only=on,locking=off"]
+            backend = f"file,node-name={node},filename={disk},read-only=on,locking=off"
+            words += ["-blockdev", backend]
             words += ["-device", f"virtio-blk-pci,drive={node},num-queues=1,disable-legacy=on"]
         for number, path in enumerate(self.shares):
-            words += ["-fsdev", f"local,id=fs{number},path={path},security_model=none,multidevs=remap"]
+            backend = f"local,id=fs{number},path={path},security_model=none,multidevs=remap"
+            words += ["-fsdev", backend]
             words += ["-device", f"virtio-9p-pci,fsdev=fs{number},mount_tag=fs{number}"]
         return [*words, *self.qemu_args]
 

@@ -9,6 +9,7 @@
 int main(int argc, char **argv)
 {
     const char *name = program_invocation_short_name;
+    char *shell[] = { "bash", NULL };
 
     if (!strcmp(name, "init")) {
         return init_main();
@@ -17,8 +18,7 @@ int main(int argc, char **argv)
         if (argc < 2) {
             errx(EXIT_CHANNEL, "usage: in-guest NAME [CMD...]");
         }
-        return client_main(argv[1], argc > 2 ? &argv[2]
-                                   : (char *[]) { (char *)"bash", NULL });
+        return client_main(argv[1], argc > 2 ? &argv[2] : shell);
     }
     if (argc == 4 && !strcmp(argv[1], "hub")) {
         return hub_main(argv[2], argv[3]);

@@ -30,7 +30,9 @@ def _meson_tests(tally: Tally, selection: list[str], words: list[str]) -> None:
         log.unlink(missing_ok=True)
         command = ["meson", "test", "-C", str(directory), "--no-rebuild", *selection, *words]
         meson = subprocess.run(command, capture_output=True, text=True, check=False)
-        results = [json.loads(line) for line in log.read_text().splitlines()] if log.exists() else []
+        results = (
+            [json.loads(line) for line in log.read_text().splitlines()] if log.exists() else []
+        )
     for result in results:
         if result["result"] == "SKIP":
             tally.skip(result["name"], "skipped itself")
