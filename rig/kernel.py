@@ -123,7 +123,6 @@ def make_module(kernel: Kernel, directory: Path, *variables: str) -> str:
         f"ARCH={kernel.arch.linux}",
         f"CROSS_COMPILE={kernel.arch.triplet}-",
         f"CC={kernel.arch.triplet}-gcc",
-        "CONFIG_DEBUG_INFO_BTF_MODULES=",
         "KCFLAGS=-Werror",
         *variables,
     )

@@ -38,7 +38,8 @@ def _meson_tests(tally: Tally, selection: list[str], words: list[str]) -> None:
             tally.skip(result["name"], "skipped itself")
         else:
             output = f"{result.get('stdout', '')}\n{result.get('stderr', '')}"
-            tally.record_program(result["name"], not result["is_fail"], output)
+            succeeded = result["result"] in ("OK", "EXPECTEDFAIL")
+            tally.record_program(result["name"], succeeded, output)
     if not results:
         tally.record("meson test", False, meson.stdout + meson.stderr)
 
