@@ -214,7 +214,8 @@ class Machine:
 
     def write(self, path: str, content: str | bytes, mode: int = 0o644) -> None:
         data = content.encode() if isinstance(content, str) else content
-        self.run(["install", "-D", f"--mode={mode:o}", "/dev/stdin", path], stdin=data)
+        script = f'cat | install -D --mode={mode:o} /dev/stdin "$0"'
+        self.run(["sh", "-c", script, path], stdin=data)
 
     def read(self, path: str) -> bytes:
         return self.run(["cat", path]).stdout_bytes

@@ -9,6 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/pidfd.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -52,15 +53,21 @@ static void fork_on_terminal(Session *session, const struct winsize *window)
     }
 }
 
-static void fork_on_pipes(Session *session)
+/*
+ * Input and output are sockets: on a pipe, perf record and perf report would
+ * use it in place of perf.data.
+ */
+static void fork_on_streams(Session *session)
 {
     int theirs[3];
 
     for (int fd = 0; fd < 3; fd++) {
         int ends[2];
 
-        if (pipe2(ends, O_CLOEXEC)) {
-            err(EXIT_CHANNEL, "pipe");
+        if (fd == STDERR_FILENO
+            ? pipe2(ends, O_CLOEXEC)
+            : socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends)) {
+            err(EXIT_CHANNEL, "standard stream %d", fd);
         }
         theirs[fd] = ends[fd != STDIN_FILENO];
         session->stdio[fd] = ends[fd == STDIN_FILENO];
@@ -102,7 +109,7 @@ static void start_command(Session *session)
         memcpy(&window, packet.data, sizeof(window));
         fork_on_terminal(session, &window);
     } else {
-        fork_on_pipes(session);
+        fork_on_streams(session);
     }
     if (session->pid < 0) {
         err(EXIT_CHANNEL, "fork");
@@ -191,7 +198,7 @@ static void reap(Session *session)
 
 /*
  * Once the command has ended its output is drained without waiting, since a
- * daemon that it left behind may hold the pipes open.
+ * daemon that it left behind may hold it open.
  */
 static bool run_once(Session *session)
 {

@@ -25,6 +25,8 @@ COMMANDS = (
     "perf record xz -kf bash",
     "perf report --stdio --sort comm,dso",
 )
+# What perf report prints that is not about the profile.
+HINTS = ("# To display", "# (")
 
 
 def _has_kvm_and_pmu() -> bool:
@@ -45,5 +47,6 @@ def main(arguments: argparse.Namespace) -> int:
         for command in COMMANDS:
             print(f"\nguest# {command}", flush=True)
             output = guest.run(f"{command} 2>&1").stdout
-            print("\n".join(line for line in output.splitlines() if line.strip("# ")), flush=True)
+            lines = [line.rstrip() for line in output.splitlines() if line.strip("# ")]
+            print(*(line for line in lines if not line.startswith(HINTS)), sep="\n", flush=True)
     return 0

@@ -31,6 +31,11 @@ def test_arguments_arrive_exactly(guest):
     assert guest.run(["printf", "%s\\0", *words]).stdout.split("\0")[:-1] == words
 
 
+def test_perf_does_not_take_the_streams_for_its_data_file(guest):
+    assert guest.run("cd /tmp; perf record --no-bpf-event -e cpu-clock true").stdout == ""
+    assert "cpu-clock" in guest.run("cd /tmp; perf evlist").stdout
+
+
 def test_a_missing_command_has_status_127(guest):
     assert guest.run(["no-such-command"], check=False).status == 127
 
