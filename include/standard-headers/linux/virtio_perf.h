@@ -1,0 +1,189 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * The virtio performance monitoring device: everything on the wire.
+ * spec/description.tex gives the meaning of each field.
+ */
+#ifndef _LINUX_VIRTIO_PERF_H
+#define _LINUX_VIRTIO_PERF_H
+
+#include <linux/types.h>
+
+/* Provisional: the highest ID that Linux binds over PCI. */
+#define VIRTIO_ID_PERF			63
+
+/* The device can announce a sample by NMI while interrupts are masked. */
+#define VIRTIO_PERF_F_NMI		0
+
+#define VIRTIO_PERF_SHM_PAGES		0
+
+#define VIRTIO_PERF_VQ_REQUEST		0
+#define VIRTIO_PERF_VQ_DOORBELL		1
+#define VIRTIO_PERF_VQ_EVENT(pair)	(2 + 2 * (pair))
+#define VIRTIO_PERF_VQ_CPU(pair)	(3 + 2 * (pair))
+
+#define VIRTIO_PERF_MAX_COUNTERS	64
+#define VIRTIO_PERF_PAGE_SIZE		4096
+#define VIRTIO_PERF_NO_VCPU		0xffff
+
+struct virtio_perf_config {
+	__le16 max_vcpus;
+	__le16 vcpu;		/* the vCPU that reads this field */
+	__le32 throttled_requests;
+};
+
+/* Events */
+
+#define VIRTIO_PERF_TYPE_RAW		0
+#define VIRTIO_PERF_TYPE_HARDWARE	1
+#define VIRTIO_PERF_TYPE_CACHE		2
+#define VIRTIO_PERF_TYPE_VCPU		3
+
+#define VIRTIO_PERF_HW_CYCLES		0
+#define VIRTIO_PERF_HW_INSTRUCTIONS	1
+#define VIRTIO_PERF_HW_CACHE_REFERENCES	2
+#define VIRTIO_PERF_HW_CACHE_MISSES	3
+#define VIRTIO_PERF_HW_BRANCHES		4
+#define VIRTIO_PERF_HW_BRANCH_MISSES	5
+#define VIRTIO_PERF_HW_BUS_CYCLES	6
+#define VIRTIO_PERF_HW_STALLED_FRONTEND	7
+#define VIRTIO_PERF_HW_STALLED_BACKEND	8
+#define VIRTIO_PERF_HW_REF_CYCLES	9
+#define VIRTIO_PERF_HW_COUNT		10
+
+/* The config of a cache event is cache | operation << 8 | result << 16. */
+#define VIRTIO_PERF_CACHE_COUNT		7
+#define VIRTIO_PERF_CACHE_OP_COUNT	3
+#define VIRTIO_PERF_CACHE_RESULT_COUNT	2
+
+#define VIRTIO_PERF_VCPU_CLOCK		0
+#define VIRTIO_PERF_VCPU_SWITCHES	1
+#define VIRTIO_PERF_VCPU_MIGRATIONS	2
+#define VIRTIO_PERF_VCPU_FAULTS		3
+#define VIRTIO_PERF_VCPU_EXITS		4
+#define VIRTIO_PERF_VCPU_COUNT		5
+
+#define VIRTIO_PERF_EVENT_USER		(1 << 0)
+#define VIRTIO_PERF_EVENT_KERNEL	(1 << 1)
+#define VIRTIO_PERF_EVENT_HOST		(1 << 2)
+#define VIRTIO_PERF_EVENT_SAMPLING	(1 << 3)
+
+struct virtio_perf_event {
+	__le32 type;
+	__le32 flags;
+	__le64 config;
+};
+
+/* Requests */
+
+#define VIRTIO_PERF_OP_LIST		1	/* requestq */
+#define VIRTIO_PERF_OP_ATTACH		2
+#define VIRTIO_PERF_OP_OPEN		3
+#define VIRTIO_PERF_OP_CLOSE		4
+#define VIRTIO_PERF_OP_ARM		16	/* cpuq */
+#define VIRTIO_PERF_OP_SET_PERIOD	17
+
+#define VIRTIO_PERF_S_OK		0
+#define VIRTIO_PERF_S_INVALID		1
+#define VIRTIO_PERF_S_UNKNOWN_OP	2
+#define VIRTIO_PERF_S_DENIED		3
+#define VIRTIO_PERF_S_CANNOT_COUNT	4
+#define VIRTIO_PERF_S_LIMIT		5
+
+/* Every request has this size; bytes that its operation leaves out are 0. */
+struct virtio_perf_request {
+	__le16 op;
+	__le16 counter;		/* CLOSE, SET_PERIOD */
+	__le32 reserved;
+	union {
+		struct {
+			__le16 vcpu;
+			__le16 pair;
+		} attach;
+		struct virtio_perf_event open;
+		struct {
+			__le64 counters;
+		} arm;
+		struct {
+			__le64 deadline;
+			__le64 period;
+		} set_period;
+		__u8 payload[24];
+	};
+};
+
+#define VIRTIO_PERF_MODEL_SIZE		48
+#define VIRTIO_PERF_REASON_SIZE		248
+
+/* A cpuq request gets the status alone. */
+struct virtio_perf_response {
+	__le32 status;
+	__le32 reserved;
+	union {
+		struct {
+			__le64 hardware_events;
+			__le64 vcpu_events;
+			__le16 slots;
+			__le16 reserved[3];
+			char model[VIRTIO_PERF_MODEL_SIZE];
+		} list;
+		struct {
+			__le64 min_period;
+			__le16 counter;
+			__le16 reserved[3];
+		} open;
+		char reason[VIRTIO_PERF_REASON_SIZE];	/* unless S_OK */
+	};
+};
+
+/* eventq */
+
+#define VIRTIO_PERF_RECORD_SAMPLE	1
+
+#define VIRTIO_PERF_CONTEXT_UNKNOWN	0	/* a vCPU event */
+#define VIRTIO_PERF_CONTEXT_GUEST_USER	1
+#define VIRTIO_PERF_CONTEXT_GUEST_KERNEL 2
+#define VIRTIO_PERF_CONTEXT_HOST_KERNEL	3
+#define VIRTIO_PERF_CONTEXT_VMM		4
+
+/* The device has stretched the period to stay within its rate. */
+#define VIRTIO_PERF_SAMPLE_THROTTLED	(1 << 0)
+
+#define VIRTIO_PERF_NO_HOST_CPU		0xffffffff
+
+struct virtio_perf_sample {
+	__le16 type;
+	__le16 counter;
+	__u8 context;
+	__u8 flags;
+	__le16 reserved;
+	__le32 lost;		/* samples of this counter since the last one */
+	__le32 host_cpu;
+	__le64 value;
+	__le64 period;		/* from value to the next sample */
+	__le64 ip;		/* the guest's, in every context */
+};
+
+/* Shared memory: one page for each vCPU */
+
+#define VIRTIO_PERF_STATE_CLOSED	0
+#define VIRTIO_PERF_STATE_OPEN		1
+#define VIRTIO_PERF_STATE_STOPPED	2
+
+struct virtio_perf_reading {
+	__le64 value;
+	__le64 time_enabled;
+	__le64 time_running;
+	__le32 state;
+	__le32 reserved;
+};
+
+struct virtio_perf_page {
+	__le32 sequence;
+	__le32 nmi_count;
+	struct virtio_perf_sample nmi_sample;
+	__le64 reserved[2];
+	struct virtio_perf_reading readings[VIRTIO_PERF_MAX_COUNTERS];
+	/* The rest of the page is the device's own. */
+};
+
+#endif /* _LINUX_VIRTIO_PERF_H */
