@@ -1,0 +1,49 @@
+/* SPDX-License-Identifier: GPL-2.0-or-later */
+/*
+ * QEMU's side of the broker protocol. Calls block, for a bounded time, and
+ * only one thread may call at once. Errors are of the domain VPERF_ERROR.
+ * A call that loses the broker also makes vperf_broker_fd() readable.
+ */
+#ifndef VPERF_BROKER_CLIENT_H
+#define VPERF_BROKER_CLIENT_H
+
+#include "host.h"
+
+#define VPERF_BROKER_SOCKET "/run/virtio-perf/broker.sock"
+
+typedef struct VPerfBroker VPerfBroker;
+
+VPerfBroker *vperf_broker_connect(const char *path, GError **error);
+void vperf_broker_free(VPerfBroker *broker);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(VPerfBroker, vperf_broker_free)
+
+/* Reports G_IO_HUP once the broker is gone. */
+int vperf_broker_fd(const VPerfBroker *broker);
+
+/* vperf_host_probe() and vperf_host_open(), with the broker's privilege. */
+bool vperf_broker_probe(VPerfBroker *broker, VPerfHost *host, GError **error);
+int vperf_broker_open(VPerfBroker *broker, const VPerfEvent *event,
+                      unsigned part, pid_t thread, GError **error);
+
+/*
+ * Starts the in-kernel filler for this process. *pages_fd is the descriptor
+ * that an earlier broker gave, or -1 to get one: VPERF_PAGES_SIZE(vcpus) bytes
+ * to map shared. Fails, with the cause, on a host that cannot run the filler.
+ */
+bool vperf_broker_start_filler(VPerfBroker *broker, unsigned vcpus,
+                               int *pages_fd, GError **error);
+
+/* Tells the filler which thread runs a vCPU. */
+bool vperf_broker_bind_vcpu(VPerfBroker *broker, unsigned vcpu, pid_t thread,
+                            GError **error);
+
+/* Gives the filler an event to read; the caller keeps its descriptor. */
+bool vperf_broker_bind_event(VPerfBroker *broker, unsigned vcpu,
+                             unsigned counter, unsigned part, int fd,
+                             GError **error);
+
+/* Makes the filler let go of a counter's events, on every vCPU. */
+bool vperf_broker_unbind_counter(VPerfBroker *broker, unsigned counter,
+                                 GError **error);
+
+#endif

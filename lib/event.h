@@ -1,0 +1,28 @@
+/* SPDX-License-Identifier: GPL-2.0-or-later */
+/* Events as a guest asks for them, and their names. */
+#ifndef VPERF_EVENT_H
+#define VPERF_EVENT_H
+
+#include <glib.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "standard-headers/linux/virtio_perf.h"
+
+/* Wire structures are used as they are, in C and in BPF. */
+G_STATIC_ASSERT(G_BYTE_ORDER == G_LITTLE_ENDIAN);
+
+typedef struct virtio_perf_event VPerfEvent;
+
+/* Whether type, flags and config are a combination that the spec defines. */
+bool vperf_event_is_valid(const VPerfEvent *event);
+
+/* The name that perf and policy files use: "cycles", "LLC-loads", "r1a3". */
+char *vperf_event_name(const VPerfEvent *event);
+
+static inline bool vperf_event_needs_slot(const VPerfEvent *event)
+{
+    return event->type != VIRTIO_PERF_TYPE_VCPU;
+}
+
+#endif

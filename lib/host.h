@@ -1,0 +1,48 @@
+/* SPDX-License-Identifier: GPL-2.0-or-later */
+/* What this host can count, and its perf events. */
+#ifndef VPERF_HOST_H
+#define VPERF_HOST_H
+
+#include <sys/types.h>
+
+#include "event.h"
+#include "page.h"
+
+/* The code of such an error is the VIRTIO_PERF_S_* status for the guest. */
+#define VPERF_ERROR (vperf_error_quark())
+GQuark vperf_error_quark(void);
+
+/* The period of a sampling event that is not to sample for now. */
+#define VPERF_PERIOD_NEVER (1ULL << 62)
+
+/* Plain data: the broker sends it to its peers. */
+typedef struct VPerfHost {
+    uint64_t hardware_events;   /* bitmaps, by config, of what opens */
+    uint64_t vcpu_events;
+    uint32_t slots;             /* of the smallest core type; 0 if no PMU */
+    uint32_t core_types;        /* 1 to VPERF_MAX_CORE_TYPES */
+    uint32_t pmu_types[VPERF_MAX_CORE_TYPES];
+    uint32_t max_sample_rate;   /* kernel.perf_event_max_sample_rate */
+    char model[VIRTIO_PERF_MODEL_SIZE];
+} VPerfHost;
+
+/* Opens and closes events to find out, so it takes a while. */
+void vperf_host_probe(VPerfHost *host);
+
+/* How many host events one counter takes on one vCPU. */
+static inline unsigned vperf_host_parts(const VPerfHost *host,
+                                        const VPerfEvent *event)
+{
+    return vperf_event_needs_slot(event) ? host->core_types : 1;
+}
+
+/*
+ * Opens one part of a valid event on a thread, disabled and not pinned, and
+ * returns its descriptor or -1. read() gives value, time enabled and time
+ * running. A sampling event starts at VPERF_PERIOD_NEVER and wakes up for
+ * each sample, which holds PERF_SAMPLE_CPU and PERF_SAMPLE_READ, nothing else.
+ */
+int vperf_host_open(const VPerfHost *host, const VPerfEvent *event,
+                    unsigned part, pid_t thread, GError **error);
+
+#endif

@@ -1,0 +1,30 @@
+/* SPDX-License-Identifier: GPL-2.0-or-later */
+/* A vCPU's counter page, as QEMU and the broker's BPF program share it. */
+#ifndef VPERF_PAGE_H
+#define VPERF_PAGE_H
+
+#include "standard-headers/linux/virtio_perf.h"
+
+/* An event counts on one core type only, so a counter sums one for each. */
+#define VPERF_MAX_CORE_TYPES 2
+
+/* The guest can read all of this, so it holds nothing of the host. */
+typedef union VPerfPage {
+    struct {
+        struct virtio_perf_page guest;
+        /* QEMU's orders to the BPF program: */
+        __u64 doorbell;     /* the guest physical address to answer, or 0 */
+        __u64 two_parts;    /* bitmap of counters with two host events */
+        __u32 armed_count;
+        __u8 armed[VIRTIO_PERF_MAX_COUNTERS];   /* the counters to read */
+    };
+    __u8 bytes[VIRTIO_PERF_PAGE_SIZE];
+} VPerfPage;
+
+/* All pages of a VM, rounded up to the largest page size of any host. */
+#define VPERF_PAGES_ALIGN 65536
+#define VPERF_PAGES_SIZE(vcpus) \
+    (((vcpus) * sizeof(VPerfPage) + VPERF_PAGES_ALIGN - 1) / \
+     VPERF_PAGES_ALIGN * VPERF_PAGES_ALIGN)
+
+#endif
