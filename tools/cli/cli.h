@@ -1,0 +1,31 @@
+/* SPDX-License-Identifier: GPL-2.0-or-later */
+/* The commands of virtio-perf, and what they share. */
+#ifndef VPERF_CLI_H
+#define VPERF_CLI_H
+
+#include <glib.h>
+#include <stdbool.h>
+
+/* Beside EXIT_SUCCESS and EXIT_FAILURE. */
+#define CLI_EXIT_USAGE 2
+
+/* Each returns the exit status; argv[0] is the command's last word. */
+
+/*
+ * Takes the options, which may be NULL, out of the running command's arguments
+ * and serves --help. Exits unless min to max operands follow argv[0].
+ */
+void cli_parse(int *argc, char ***argv, const GOptionEntry *options,
+               int min, int max);
+
+/* Prints the message and the running command's synopsis, and exits. */
+G_GNUC_NORETURN void cli_usage_error(const char *message);
+
+/* A copy in which nothing is left that a terminal would act on. */
+char *cli_printable(const char *text);
+
+/* Each prints one printable line: to stdout, or after our name to stderr. */
+void cli_print(const char *format, ...) G_GNUC_PRINTF(1, 2);
+void cli_error(const char *format, ...) G_GNUC_PRINTF(1, 2);
+
+#endif

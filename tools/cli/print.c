@@ -1,0 +1,53 @@
+/* SPDX-License-Identifier: GPL-2.0-or-later */
+/* Output that is safe on a terminal, whoever wrote its text. */
+#include <stdio.h>
+
+#include "cli.h"
+
+char *cli_printable(const char *text)
+{
+    GString *result = g_string_new(NULL);
+
+    while (*text) {
+        gunichar c = g_utf8_get_char_validated(text, -1);
+
+        /* Not "graph": controls, line separators and overrides of direction. */
+        if (c == ' ' || (g_unichar_validate(c) && g_unichar_isgraph(c) &&
+                         !g_unichar_isspace(c))) {
+            g_string_append_unichar(result, c);
+            text = g_utf8_next_char(text);
+        } else {
+            g_string_append_printf(result, "\\x%02x", (guchar)*text++);
+        }
+    }
+    return g_string_free(result, FALSE);
+}
+
+G_GNUC_PRINTF(3, 0)
+static void print_line(FILE *stream, const char *prefix, const char *format,
+                       va_list arguments)
+{
+    g_autofree char *text = g_strdup_vprintf(format, arguments);
+    g_autofree char *printable = cli_printable(text);
+
+    fprintf(stream, "%s%s\n", prefix, printable);
+}
+
+void cli_print(const char *format, ...)
+{
+    va_list arguments;
+
+    va_start(arguments, format);
+    print_line(stdout, "", format, arguments);
+    va_end(arguments);
+}
+
+void cli_error(const char *format, ...)
+{
+    va_list arguments;
+
+    fflush(stdout);
+    va_start(arguments, format);
+    print_line(stderr, "virtio-perf: ", format, arguments);
+    va_end(arguments);
+}
