@@ -1,1 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
+
+# Static, so that starting it adds only a few thousand instructions.
+executable('virtio-perf-workload', 'programs/workload.c',
+           c_args: ['-fno-omit-frame-pointer', '-mno-omit-leaf-frame-pointer',
+                    '-fno-optimize-sibling-calls'],
+           link_args: '-static',
+           install: true, install_tag: 'tests')

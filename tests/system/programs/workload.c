@@ -1,0 +1,134 @@
+/* SPDX-License-Identifier: GPL-2.0-or-later */
+/* Programs whose counts and profiles are known in advance. */
+#include <err.h>
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "spin.h"
+
+/* A prime, so that no round sampling period keeps step with the rounds. */
+#define ROUNDS 7
+
+/* Keeps a function's name and its frame, even if it is a leaf. */
+#define PROFILED __attribute__((noipa))
+#define KEEP_FRAME() asm volatile("" : : "r"(__builtin_frame_address(0)))
+
+static PROFILED void loop(uint64_t instructions)
+{
+    KEEP_FRAME();
+    spin(instructions);
+}
+
+static PROFILED void hot(uint64_t instructions)
+{
+    KEEP_FRAME();
+    spin(instructions);
+}
+
+static PROFILED void cold(uint64_t instructions)
+{
+    KEEP_FRAME();
+    spin(instructions);
+}
+
+static PROFILED void calls_hot(uint64_t instructions)
+{
+    hot(instructions);
+}
+
+static PROFILED void calls_cold(uint64_t instructions)
+{
+    cold(instructions);
+}
+
+static PROFILED void split(uint64_t instructions)
+{
+    uint64_t quarter = instructions / ROUNDS / 4;
+
+    for (int i = 0; i < ROUNDS; i++) {
+        calls_hot(3 * quarter);
+        calls_cold(quarter);
+    }
+}
+
+static void move_to(int cpu)
+{
+    cpu_set_t only;
+
+    CPU_ZERO(&only);
+    CPU_SET(cpu, &only);
+    if (sched_setaffinity(0, sizeof(only), &only)) {
+        err(EXIT_FAILURE, "cannot move to CPU %d", cpu);
+    }
+}
+
+static PROFILED void hop(uint64_t instructions)
+{
+    cpu_set_t allowed;
+    uint64_t stay;
+
+    if (sched_getaffinity(0, sizeof(allowed), &allowed)) {
+        err(EXIT_FAILURE, "sched_getaffinity");
+    }
+    stay = instructions / ROUNDS / CPU_COUNT(&allowed);
+    for (int i = 0; i < ROUNDS; i++) {
+        void (*work)(uint64_t) = calls_hot;
+
+        for (int cpu = 0; cpu < CPU_SETSIZE; cpu++) {
+            if (CPU_ISSET(cpu, &allowed)) {
+                move_to(cpu);
+                work(stay);
+                work = calls_cold;
+            }
+        }
+    }
+}
+
+static PROFILED void yield(uint64_t times)
+{
+    while (times--) {
+        sched_yield();
+    }
+}
+
+static PROFILED void nap(uint64_t times)
+{
+    while (times--) {
+        usleep(100);
+    }
+}
+
+static const struct {
+    const char *name;
+    void (*run)(uint64_t size);
+    const char *help;
+} workloads[] = {
+    { "loop", loop, "N instructions in loop()" },
+    { "split", split, "N instructions: 75% in hot(), 25% in cold()" },
+    { "hop", hop, "N instructions, shared evenly among the allowed CPUs: "
+                  "hot() on the first, cold() on the rest" },
+    { "yield", yield, "N calls of sched_yield(), which masks interrupts" },
+    { "nap", nap, "N short sleeps, each of which idles the vCPU" },
+};
+
+int main(int argc, char **argv)
+{
+    size_t count = sizeof(workloads) / sizeof(workloads[0]);
+    char *end = NULL;
+    double size = argc == 3 ? strtod(argv[2], &end) : 0;
+
+    for (size_t i = 0; i < count && size >= 1 && !*end; i++) {
+        if (!strcmp(argv[1], workloads[i].name)) {
+            workloads[i].run(size);
+            return EXIT_SUCCESS;
+        }
+    }
+    fprintf(stderr, "usage: %s WORKLOAD N, with N such as 1e9\n", argv[0]);
+    for (size_t i = 0; i < count; i++) {
+        fprintf(stderr, "  %-6s %s\n", workloads[i].name, workloads[i].help);
+    }
+    return EXIT_FAILURE;
+}
