@@ -23,6 +23,7 @@ subdir('lib')
 subdir('tools')
 
 if get_option('tests')
+  subdir('tests/doubles')
   subdir('tests/unit')
   subdir('tests/fuzz')
   subdir('tests/system')

@@ -69,9 +69,9 @@ class Host(Machine):
             self.broker.kill()
         shutil.rmtree(Path(self.environment["RIG_GUESTS"]).parent, ignore_errors=True)
 
-    def start_broker(self, *arguments: str) -> Process:
+    def start_broker(self, *arguments: str, env: Mapping[str, str] | None = None) -> Process:
         self.run(["rm", "-f", BROKER_SOCKET])
-        broker = self.broker = self.start([BROKER, *arguments])
+        broker = self.broker = self.start([BROKER, *arguments], env=env)
         script = f"until [ -S {BROKER_SOCKET} ]; do sleep 0.02; done"
         with self.start(["sh", "-c", script]) as waiter:
             self.wait_until(lambda: not (waiter.running and broker.running), "the broker", 60)

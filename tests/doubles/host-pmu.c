@@ -1,0 +1,281 @@
+/* SPDX-License-Identifier: GPL-2.0-or-later */
+/*
+ * An LD_PRELOAD double for a host's PMU. It sits in front of libc's
+ * syscall(SYS_perf_event_open), and changes nothing unless told to:
+ *
+ * HOST_PMU_LOG=FILE
+ *     Appends a line of NAME=VALUE words for each call: the attr as the caller
+ *     gave it, and errno, which is 0 on success.
+ * HOST_PMU_MEDIATED=1
+ *     Hardware events that count the guest fail with EBUSY, as they do while a
+ *     VM with a mediated PMU runs.
+ * HOST_PMU_REFUSE=TYPE:CONFIG[:ERRNO],...
+ *     These events fail, with ENOENT by default. The numbers are those of
+ *     perf_event_attr, without a core type: "0:1" is instructions.
+ * HOST_PMU_SLOTS=N
+ *     Every hardware, cache and raw event opens, and a group holds N of them.
+ *     Each counts its thread's nanoseconds, so no real PMU is needed.
+ * HOST_PMU_CORE_TYPES=2
+ *     Sysfs shows the two PMUs in core-types/, and each counts on one CPU
+ *     only: type 1000 on CPU 0, and type 1001 on CPU 1. An event that names
+ *     neither gets the first, as on a real hybrid CPU.
+ */
+#include <dirent.h>
+#include <dlfcn.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <libgen.h>
+#include <limits.h>
+#include <linux/perf_event.h>
+#include <stdarg.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#define SYSFS_PMUS "/sys/bus/event_source/devices"
+#define FIRST_CORE_TYPE 1000
+#define CORE_TYPES 2
+#define MAX_LEADERS 4096
+
+/* libc's own function of that name. */
+#define REAL(name) ({                                                   \
+    static __typeof__(name) *real;                                      \
+    real = real ?: dlsym(RTLD_NEXT, #name);                             \
+})
+
+typedef struct Call {
+    struct perf_event_attr attr;
+    pid_t pid;
+    int cpu;
+    int group;
+    unsigned long flags;
+} Call;
+
+static int log_fd = -1;
+static bool mediated;
+static const char *refusals;
+static unsigned slots;
+static char *core_types_directory;
+
+/* Hardware events that have joined each group, by its leader's descriptor. */
+static unsigned group_sizes[MAX_LEADERS];
+
+static unsigned number_setting(const char *name)
+{
+    return strtoul(getenv(name) ?: "0", NULL, 0);
+}
+
+/* Early, since the broker and QEMU later lock themselves in. */
+static void __attribute__((constructor)) read_settings(void)
+{
+    const char *log = getenv("HOST_PMU_LOG");
+    Dl_info self;
+
+    mediated = number_setting("HOST_PMU_MEDIATED");
+    refusals = getenv("HOST_PMU_REFUSE");
+    slots = number_setting("HOST_PMU_SLOTS");
+    if (log) {
+        log_fd = open(log, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
+        if (log_fd < 0) {
+            perror(log);
+            abort();
+        }
+    }
+    if (number_setting("HOST_PMU_CORE_TYPES") == CORE_TYPES &&
+        (!dladdr(&slots, &self) ||
+         asprintf(&core_types_directory, "%s/core-types",
+                  dirname(strdup(self.dli_fname))) < 0)) {
+        abort();
+    }
+}
+
+static bool is_generic(const struct perf_event_attr *attr)
+{
+    return attr->type == PERF_TYPE_HARDWARE || attr->type == PERF_TYPE_HW_CACHE;
+}
+
+static bool is_hardware(const struct perf_event_attr *attr)
+{
+    return is_generic(attr) || attr->type == PERF_TYPE_RAW ||
+           attr->type >= PERF_TYPE_MAX;
+}
+
+/* Turns an event of a core type into a plain one on that type's CPU. */
+static bool bind_to_core_type(Call *call)
+{
+    struct perf_event_attr *attr = &call->attr;
+    unsigned type = 0;
+
+    if (is_generic(attr)) {
+        type = attr->config >> PERF_PMU_TYPE_SHIFT;
+        attr->config &= PERF_HW_EVENT_MASK;
+    } else if (attr->type != PERF_TYPE_RAW) {
+        type = attr->type;
+        attr->type = PERF_TYPE_RAW;
+    }
+    call->cpu = type ? type - FIRST_CORE_TYPE : 0;
+    return call->cpu >= 0 && call->cpu < CORE_TYPES;
+}
+
+static int chosen_errno(const struct perf_event_attr *attr)
+{
+    const char *rule = refusals;
+
+    for (; rule; rule = strchr(rule + 1, ',')) {
+        int type, error = ENOENT;
+        long long config;
+
+        if (sscanf(rule + (*rule == ','), "%i:%lli:%i",
+                   &type, &config, &error) >= 2 &&
+            type == attr->type && config == attr->config) {
+            return error;
+        }
+    }
+    return 0;
+}
+
+static unsigned *group_size(int leader)
+{
+    if (leader >= MAX_LEADERS) {
+        abort();
+    }
+    return &group_sizes[leader];
+}
+
+/* Returns a descriptor, or minus an errno. */
+static int open_event(Call call)
+{
+    bool hardware = is_hardware(&call.attr);
+    int error, fd;
+
+    if (hardware && core_types_directory && !bind_to_core_type(&call)) {
+        return -ENOENT;
+    }
+    error = chosen_errno(&call.attr);
+    if (error) {
+        return -error;
+    }
+    if (hardware && mediated && !call.attr.exclude_guest) {
+        return -EBUSY;
+    }
+    if (hardware && slots) {
+        if (call.group >= 0 && *group_size(call.group) >= slots) {
+            return -EINVAL;
+        }
+        call.attr.type = PERF_TYPE_SOFTWARE;
+        call.attr.config = PERF_COUNT_SW_TASK_CLOCK;
+    }
+
+    fd = REAL(syscall)(SYS_perf_event_open, &call.attr, call.pid, call.cpu,
+                       call.group, call.flags);
+    if (fd < 0) {
+        return -errno;
+    }
+    if (slots && call.group < 0) {
+        *group_size(fd) = hardware;
+    } else if (slots) {
+        *group_size(call.group) += hardware;
+    }
+    return fd;
+}
+
+static void log_call(const Call *call, int error)
+{
+    const struct perf_event_attr *attr = &call->attr;
+    char line[512];
+    int length;
+
+    /* One write, so that the lines of several processes stay whole. */
+    length = snprintf(line, sizeof(line),
+                      "type=%u config=0x%llx config1=0x%llx config2=0x%llx "
+                      "sample_period=%llu sample_type=0x%llx pinned=%d "
+                      "inherit=%d precise_ip=%d exclude_user=%d "
+                      "exclude_kernel=%d exclude_hv=%d exclude_host=%d "
+                      "exclude_guest=%d pid=%d cpu=%d group=%d errno=%d\n",
+                      attr->type, attr->config, attr->config1, attr->config2,
+                      attr->sample_period, attr->sample_type, attr->pinned,
+                      attr->inherit, attr->precise_ip, attr->exclude_user,
+                      attr->exclude_kernel, attr->exclude_hv,
+                      attr->exclude_host, attr->exclude_guest,
+                      call->pid, call->cpu, call->group, error);
+    if (write(log_fd, line, length) != length) {
+        abort();
+    }
+}
+
+static int perf_event_open(const Call *call)
+{
+    int result = open_event(*call);
+
+    if (log_fd >= 0) {
+        log_call(call, result < 0 ? -result : 0);
+    }
+    if (result < 0) {
+        errno = -result;
+        return -1;
+    }
+    return result;
+}
+
+long syscall(long number, ...)
+{
+    long args[6];
+    va_list list;
+
+    va_start(list, number);
+    for (unsigned i = 0; i < 6; i++) {
+        args[i] = va_arg(list, long);
+    }
+    va_end(list);
+
+    if (number == SYS_perf_event_open) {
+        return perf_event_open(&(Call) {
+            *(struct perf_event_attr *)args[0],
+            args[1], args[2], args[3], args[4]
+        });
+    }
+    return REAL(syscall)(number, args[0], args[1], args[2], args[3], args[4],
+                         args[5]);
+}
+
+/* Sysfs, by the calls that GLib makes to list a directory and read a file */
+
+static const char *redirect(const char *path, char buffer[PATH_MAX])
+{
+    if (!core_types_directory ||
+        strncmp(path, SYSFS_PMUS, strlen(SYSFS_PMUS))) {
+        return path;
+    }
+    snprintf(buffer, PATH_MAX, "%s%s", core_types_directory,
+             path + strlen(SYSFS_PMUS));
+    return buffer;
+}
+
+DIR *opendir(const char *path)
+{
+    char buffer[PATH_MAX];
+
+    return REAL(opendir)(redirect(path, buffer));
+}
+
+int access(const char *path, int mode)
+{
+    char buffer[PATH_MAX];
+
+    return REAL(access)(redirect(path, buffer), mode);
+}
+
+int open64(const char *path, int flags, ...)
+{
+    char buffer[PATH_MAX];
+    va_list list;
+    mode_t mode;
+
+    va_start(list, flags);
+    mode = va_arg(list, mode_t);
+    va_end(list);
+    return REAL(open64)(redirect(path, buffer), flags, mode);
+}

@@ -1,0 +1,11 @@
+# SPDX-License-Identifier: GPL-2.0-or-later
+doubles_dir = 'lib/virtio-perf-tests'
+
+# Large-file and fortified builds would rename the functions that it replaces.
+host_pmu_double = shared_module('host-pmu', 'host-pmu.c',
+                                name_prefix: '',
+                                c_args: ['-U_FILE_OFFSET_BITS', '-U_FORTIFY_SOURCE'],
+                                dependencies: dependency('dl'),
+                                install: true, install_dir: doubles_dir,
+                                install_tag: 'tests')
+install_subdir('core-types', install_dir: doubles_dir, install_tag: 'tests')
