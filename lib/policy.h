@@ -27,7 +27,9 @@ typedef struct VPerfDenial {
     char *for_guest;        /* the line to ask for; names nothing of the host */
 } VPerfDenial;
 
-/* A NULL path gives the built-in policy. */
+#define VPERF_POLICY_MAX_SIZE (1024 * 1024)
+
+/* A NULL path gives the built-in policy. Errors read "FILE:LINE: cause". */
 VPerfPolicy *vperf_policy_load(const char *path, GError **error);
 void vperf_policy_free(VPerfPolicy *policy);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(VPerfPolicy, vperf_policy_free)
