@@ -10,6 +10,8 @@
 #include "host.h"
 
 #define VPERF_BROKER_SOCKET "/run/virtio-perf/broker.sock"
+/* Its members, and root, may connect. */
+#define VPERF_BROKER_GROUP "virtio-perf"
 
 typedef struct VPerfBroker VPerfBroker;
 

@@ -23,8 +23,14 @@ typedef struct VPerfHost {
     uint32_t core_types;        /* 1 to VPERF_MAX_CORE_TYPES */
     uint32_t pmu_types[VPERF_MAX_CORE_TYPES];
     uint32_t max_sample_rate;   /* kernel.perf_event_max_sample_rate */
+    /* Set by a caller whose guest runs in user mode, as under TCG. */
+    uint32_t guest_in_user_mode;
     char model[VIRTIO_PERF_MODEL_SIZE];
 } VPerfHost;
+
+/* CPU models as perf's event tables name them; "" if there is no telling. */
+char *vperf_host_model(void);
+char *vperf_x86_model(const char *vendor, unsigned family, unsigned model);
 
 /* Opens and closes events to find out, so it takes a while. */
 void vperf_host_probe(VPerfHost *host);
