@@ -8,7 +8,7 @@
  *     gave it, and errno, which is 0 on success.
  * HOST_PMU_MEDIATED=1
  *     Hardware events that count the guest fail with EBUSY, as they do while a
- *     VM with a mediated PMU runs.
+ *     VM with a mediated PMU runs. A larger number is the errno to use instead.
  * HOST_PMU_REFUSE=TYPE:CONFIG[:ERRNO],...
  *     These events fail, with ENOENT by default. The numbers are those of
  *     perf_event_attr, without a core type: "0:1" is instructions.
@@ -55,7 +55,7 @@ typedef struct Call {
 } Call;
 
 static int log_fd = -1;
-static bool mediated;
+static int mediated;
 static const char *refusals;
 static unsigned slots;
 static char *core_types_directory;
@@ -159,7 +159,7 @@ static int open_event(Call call)
         return -error;
     }
     if (hardware && mediated && !call.attr.exclude_guest) {
-        return -EBUSY;
+        return mediated == 1 ? -EBUSY : -mediated;
     }
     if (hardware && slots) {
         if (call.group >= 0 && *group_size(call.group) >= slots) {
@@ -241,7 +241,7 @@ long syscall(long number, ...)
                          args[5]);
 }
 
-/* Sysfs, by the calls that GLib makes to list a directory and read a file */
+/* Sysfs, by the calls that lib/ makes to list a directory and read a file */
 
 static const char *redirect(const char *path, char buffer[PATH_MAX])
 {
@@ -259,13 +259,6 @@ DIR *opendir(const char *path)
     char buffer[PATH_MAX];
 
     return REAL(opendir)(redirect(path, buffer));
-}
-
-int access(const char *path, int mode)
-{
-    char buffer[PATH_MAX];
-
-    return REAL(access)(redirect(path, buffer), mode);
 }
 
 int open64(const char *path, int flags, ...)
