@@ -10,6 +10,9 @@
 #define CLI_EXIT_USAGE 2
 
 /* Each returns the exit status; argv[0] is the command's last word. */
+int cli_doctor(int argc, char **argv);
+int cli_list(int argc, char **argv);
+int cli_policy_reload(int argc, char **argv);
 
 /*
  * Takes the options, which may be NULL, out of the running command's arguments

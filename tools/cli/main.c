@@ -15,6 +15,11 @@ typedef struct Command {
 } Command;
 
 static const Command commands[] = {
+    { "list", "[GUEST...]", "Show the guests on this host", cli_list },
+    { "doctor", "[EVENT...]", "Say why a host or a guest cannot count",
+      cli_doctor },
+    { "policy reload", "GUEST...|--all", "Read guests' policy files again",
+      cli_policy_reload },
     { NULL }
 };
 

@@ -1,0 +1,146 @@
+/* SPDX-License-Identifier: GPL-2.0-or-later */
+/* doctor on a host: does what QEMU would do for a guest, on its own thread. */
+#include <unistd.h>
+
+#include "broker-client.h"
+#include "doctor.h"
+#include "guests.h"
+
+static void check_kvm(void)
+{
+    if (access("/dev/kvm", F_OK)) {
+        doctor_report(VERDICT_PROBLEM, "KVM", "there is no /dev/kvm, and "
+                      "without it guests get no hardware events; enable "
+                      "virtualization in the firmware, and load KVM");
+    } else {
+        doctor_report(VERDICT_OK, "KVM", "present");
+    }
+}
+
+/* Probes the host too: through the broker, or else directly. */
+static VPerfBroker *check_broker(const char *path, VPerfHost *host)
+{
+    g_autoptr(GError) error = NULL;
+    g_autoptr(VPerfBroker) broker =
+        *path ? vperf_broker_connect(path, &error) : NULL;
+
+    if (broker && vperf_broker_probe(broker, host, &error)) {
+        doctor_report(VERDICT_OK, "broker", "answers at %s", path);
+        return g_steal_pointer(&broker);
+    }
+    doctor_report(VERDICT_NOTE, "broker", "%s. Without one, reads are slower, "
+                  "and what follows holds for a QEMU with your privileges",
+                  error ? error->message : "none asked for");
+    vperf_host_probe(host);
+    return NULL;
+}
+
+static void check_filler(VPerfBroker *broker)
+{
+    g_autoptr(GError) error = NULL;
+    int pages = -1;
+
+    if (vperf_broker_start_filler(broker, 1, &pages, &error)) {
+        doctor_report(VERDICT_OK, "filler", "runs in the kernel");
+        close(pages);
+    } else {
+        doctor_report(VERDICT_NOTE, "filler", "QEMU will fill the counter "
+                      "pages, which is slower: %s", error->message);
+    }
+}
+
+static void describe_pmu(const VPerfHost *host)
+{
+    g_autofree char *watchdog = doctor_read("/proc/sys/kernel", "nmi_watchdog");
+
+    if (!host->slots) {
+        return;
+    }
+    doctor_report(VERDICT_OK, "PMU", "%s, %u counters%s", host->model,
+                  host->slots, host->core_types > 1 ? ", two core types" : "");
+    if (!g_strcmp0(watchdog, "1")) {
+        doctor_report(VERDICT_NOTE, "NMI watchdog", "may hold one counter; "
+                      "\"sysctl kernel.nmi_watchdog=0\" frees it");
+    }
+}
+
+static void check_event(VPerfBroker *broker, const VPerfHost *host,
+                        VPerfEvent event)
+{
+    g_autofree char *name = vperf_event_name(&event);
+    g_autoptr(GError) error = NULL;
+
+    if (vperf_event_needs_slot(&event)) {
+        event.flags = VIRTIO_PERF_EVENT_USER | VIRTIO_PERF_EVENT_KERNEL;
+    }
+    for (unsigned part = 0; part < vperf_host_parts(host, &event); part++) {
+        int fd = broker ?
+                 vperf_broker_open(broker, &event, part, gettid(), &error) :
+                 vperf_host_open(host, &event, part, gettid(), &error);
+
+        if (fd < 0) {
+            doctor_report(VERDICT_PROBLEM, name, "%s", error->message);
+            return;
+        }
+        close(fd);
+    }
+    doctor_report(VERDICT_OK, name, "opens for a guest");
+}
+
+static void check_guest(const Guest *guest)
+{
+    g_autofree char *label = guest_label(guest);
+    const char *driver = member_text(guest->device, "driver") ?: "unknown";
+    const char *refusal = member_text(guest->device, "last-refusal");
+
+    if (guest->error) {
+        doctor_report(VERDICT_PROBLEM, label, "%s", guest->error);
+    } else if (g_str_equal(driver, "ready")) {
+        doctor_report(VERDICT_OK, label, "its driver is ready, %s a broker",
+                      member_flag(guest->device, "broker") ? "with"
+                                                           : "without");
+    } else {
+        doctor_report(VERDICT_NOTE, label, "its driver is %s; run "
+                      "\"virtio-perf doctor\" in the guest", driver);
+    }
+    if (refusal) {
+        doctor_report(VERDICT_NOTE, label, "last refusal: %s", refusal);
+    }
+}
+
+static void check_guests(void)
+{
+    g_auto(Guests) guests = {};
+
+    guests_find(&guests);
+    for (unsigned i = 0; i < guests.answered->len; i++) {
+        check_guest(guests.answered->pdata[i]);
+    }
+    for (unsigned i = 0; i < guests.failed->len; i++) {
+        check_guest(guests.failed->pdata[i]);
+    }
+    if (guests.foreign) {
+        doctor_report(VERDICT_NOTE, "guests", "left out %u of other users; run "
+                      "as root to check them", guests.foreign);
+    } else if (!guests.answered->len && !guests.failed->len) {
+        doctor_report(VERDICT_NOTE, "guests", "none has the device; give QEMU "
+                      "\"-device virtio-perf-pci\"");
+    }
+}
+
+void doctor_check_host(GArray *events, const char *broker_path)
+{
+    g_autoptr(VPerfBroker) broker = NULL;
+    VPerfHost host;
+
+    check_kvm();
+    broker = check_broker(broker_path, &host);
+    if (broker) {
+        check_filler(broker);
+    }
+    describe_pmu(&host);
+    for (unsigned i = 0; i < events->len; i++) {
+        check_event(broker, &host, g_array_index(events, VPerfEvent, i));
+    }
+    check_guests();
+}

@@ -1,0 +1,136 @@
+/* SPDX-License-Identifier: GPL-2.0-or-later */
+/* virtio-perf doctor: its arguments, its findings and its exit status. */
+#include <stdlib.h>
+#include <unistd.h>
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
+
+#include "broker-client.h"
+#include "cli.h"
+#include "doctor.h"
+#include "guests.h"
+
+static Verdict worst;
+
+void doctor_report(Verdict verdict, const char *subject,
+                   const char *format, ...)
+{
+    static const char *const words[] = {
+        [VERDICT_OK] = "ok",
+        [VERDICT_NOTE] = "note",
+        [VERDICT_UNTESTED] = "UNTESTED",
+        [VERDICT_PROBLEM] = "PROBLEM",
+    };
+    g_autofree char *text = NULL;
+    va_list arguments;
+
+    va_start(arguments, format);
+    text = g_strdup_vprintf(format, arguments);
+    va_end(arguments);
+    cli_print("%-9s%s: %s", words[verdict], subject, text);
+    worst = MAX(worst, verdict);
+}
+
+char *doctor_read(const char *directory, const char *name)
+{
+    g_autofree char *path = g_build_filename(directory, name, NULL);
+    char *text;
+
+    return g_file_get_contents(path, &text, NULL, NULL) ? g_strstrip(text)
+                                                        : NULL;
+}
+
+static bool is_virtual_machine(void)
+{
+#ifdef __x86_64__
+    const unsigned hypervisor_bit = 1U << 31;
+    unsigned eax, ebx, ecx, edx;
+
+    __cpuid(1, eax, ebx, ecx, edx);
+    return ecx & hypervisor_bit;
+#else
+    g_autoptr(GDir) devices = g_dir_open("/sys/bus/virtio/devices", 0, NULL);
+
+    return devices && g_dir_read_name(devices);
+#endif
+}
+
+/* A VM can be a host too. */
+static bool seems_to_be_host(void)
+{
+    return !doctor_has_device() &&
+           (guests_exist() || !access(VPERF_BROKER_SOCKET, F_OK) ||
+            !is_virtual_machine());
+}
+
+static GArray *parse_events(char **names)
+{
+    static const char *const usual[] = {
+        "cycles", "instructions", "vcpu_clock", NULL
+    };
+    GArray *events = g_array_new(FALSE, FALSE, sizeof(VPerfEvent));
+
+    for (const char *const *name = *names ? (const char *const *)names : usual;
+         *name; name++) {
+        VPerfEvent event;
+
+        if (!vperf_event_from_name(*name, &event)) {
+            g_autofree char *message =
+                g_strdup_printf("\"%s\" is not an event; give a name such as "
+                                "LLC-loads, or a raw code such as r1a3", *name);
+
+            cli_usage_error(message);
+        }
+        g_array_append_val(events, event);
+    }
+    return events;
+}
+
+int cli_doctor(int argc, char **argv)
+{
+    gboolean host = FALSE, guest = FALSE, verify = FALSE;
+    g_autofree char *broker = NULL;
+    const GOptionEntry options[] = {
+        { "host", 0, 0, G_OPTION_ARG_NONE, &host,
+          "Check this machine as a host" },
+        { "guest", 0, 0, G_OPTION_ARG_NONE, &guest,
+          "Check this machine as a guest" },
+        { "verify", 0, 0, G_OPTION_ARG_NONE, &verify,
+          "In a guest, count loops whose results are known" },
+        { "broker", 0, 0, G_OPTION_ARG_FILENAME, &broker,
+          "On a host, the broker's socket; empty for none", "PATH" },
+        { NULL }
+    };
+    g_autoptr(GArray) events = NULL;
+
+    cli_parse(&argc, &argv, options, 0, G_MAXINT);
+    host |= broker != NULL;
+    guest |= verify;
+    if (host && guest) {
+        cli_usage_error("--host and --broker are for a host, and --guest and "
+                        "--verify for a guest");
+    }
+    if (verify && argc > 1) {
+        cli_usage_error("--verify chooses its own events");
+    }
+    events = parse_events(argv + 1);
+
+    if (host || (!guest && seems_to_be_host())) {
+        cli_print("Checking this machine as a host%s.",
+                  host ? "" : " (or say --guest)");
+        doctor_check_host(events, broker ?: VPERF_BROKER_SOCKET);
+    } else {
+        cli_print("Checking this machine as a guest%s.",
+                  guest ? "" : " (or say --host)");
+        if (doctor_check_driver()) {
+            if (verify) {
+                doctor_verify();
+            } else {
+                doctor_check_guest(events);
+            }
+        }
+    }
+    return worst == VERDICT_PROBLEM ? EXIT_FAILURE :
+           worst == VERDICT_UNTESTED ? DOCTOR_EXIT_INCOMPLETE : EXIT_SUCCESS;
+}
