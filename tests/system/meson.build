@@ -4,5 +4,8 @@
 executable('virtio-perf-workload', 'programs/workload.c',
            c_args: ['-fno-omit-frame-pointer', '-mno-omit-leaf-frame-pointer',
                     '-fno-optimize-sibling-calls'],
-           link_args: '-static',
+           link_args: '-static-pie',
+           install: true, install_tag: 'tests')
+
+executable('virtio-perf-api', 'programs/api.c',
            install: true, install_tag: 'tests')

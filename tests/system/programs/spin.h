@@ -4,19 +4,23 @@
 
 #include <stdint.h>
 
-/* Executes @instructions, rounded down to even, whatever the compiler. */
+#if defined(__aarch64__)
+/* The emulated host counts a NOP, but spends no time on it. */
+#define SPIN_TURN "1: .rept 48; nop; .endr; subs %0, %0, 1; b.ne 1b"
+#define SPIN_TURN_LENGTH 50
+#else
+#define SPIN_TURN "1: dec %0; jnz 1b"
+#define SPIN_TURN_LENGTH 2
+#endif
+
+/* Executes @instructions, in whole turns, whatever the compiler. */
 static inline __attribute__((always_inline)) void spin(uint64_t instructions)
 {
-    uint64_t turns = instructions / 2;
+    uint64_t turns = instructions / SPIN_TURN_LENGTH;
 
-    if (!turns) {
-        return;
+    if (turns) {
+        asm volatile(SPIN_TURN : "+r"(turns) : : "cc");
     }
-#if defined(__aarch64__)
-    asm volatile("1: subs %0, %0, 1; b.ne 1b" : "+r"(turns) : : "cc");
-#else
-    asm volatile("1: dec %0; jnz 1b" : "+r"(turns) : : "cc");
-#endif
 }
 
 #endif

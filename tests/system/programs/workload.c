@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 /* Programs whose counts and profiles are known in advance. */
 #include <err.h>
+#include <fcntl.h>
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -101,6 +102,21 @@ static PROFILED void nap(uint64_t times)
     }
 }
 
+/* Each word of a PCI device's configuration is an exit to QEMU. */
+static PROFILED void exits(uint64_t times)
+{
+    static const char path[] = "/sys/bus/pci/devices/0000:00:00.0/config";
+    uint32_t words[16];
+    int fd = open(path, O_RDONLY);
+
+    for (uint64_t done = 0; done < times; done += 16) {
+        if (fd < 0 || pread(fd, words, sizeof(words), 0) != sizeof(words)) {
+            err(EXIT_FAILURE, "%s", path);
+        }
+    }
+    close(fd);
+}
+
 static const struct {
     const char *name;
     void (*run)(uint64_t size);
@@ -112,6 +128,7 @@ static const struct {
                   "hot() on the first, cold() on the rest" },
     { "yield", yield, "N calls of sched_yield(), which masks interrupts" },
     { "nap", nap, "N short sleeps, each of which idles the vCPU" },
+    { "exits", exits, "N reads of a device that QEMU emulates" },
 };
 
 int main(int argc, char **argv)
