@@ -17,15 +17,16 @@ char *cli_printable(const char *text)
             g_string_append_unichar(result, c);
             text = g_utf8_next_char(text);
         } else {
-            g_string_append_printf(result, "\\x%02x", (guchar)*text++);
+            g_string_append_printf(result, "\\x%02x", (guchar)text[0]);
+            text++;
         }
     }
     return g_string_free(result, FALSE);
 }
 
-G_GNUC_PRINTF(3, 0)
-static void print_line(FILE *stream, const char *prefix, const char *format,
-                       va_list arguments)
+static void G_GNUC_PRINTF(3, 0)
+print_line(FILE *stream, const char *prefix, const char *format,
+           va_list arguments)
 {
     g_autofree char *text = g_strdup_vprintf(format, arguments);
     g_autofree char *printable = cli_printable(text);
