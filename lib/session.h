@@ -17,7 +17,9 @@ typedef struct VPerfSessionConfig {
     unsigned max_vcpus;
     /* Only then do the host's hardware counters measure the guest. */
     bool kvm;
-    const char *guest_model;
+    /* The doorbell can be an ioeventfd, so the broker may fill the pages. */
+    bool ioeventfd;
+    const char *guest_model;    /* NULL if it is the host's */
     const char *broker_path;    /* NULL to open events without a broker */
     /* Sent to a vCPU's thread when it has a sample; 0 to poll sample_fd. */
     int sample_signal;
@@ -132,6 +134,9 @@ void vperf_session_poll(VPerfSession *session,
  * a new descriptor that reports G_IO_HUP when this is due again, or -1.
  */
 int vperf_session_check_broker(VPerfSession *session);
+
+/* Whether counters are open that a broker, if one came, would speed up. */
+bool vperf_session_wants_broker(VPerfSession *session);
 
 /* Whether the broker's BPF program would answer the doorbell. */
 bool vperf_session_has_kernel_filler(VPerfSession *session);

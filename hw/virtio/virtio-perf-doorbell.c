@@ -1,0 +1,106 @@
+/* SPDX-License-Identifier: GPL-2.0-or-later */
+/*
+ * Virtio performance monitoring device: the doorbell
+ *
+ * While the broker's BPF program fills the counter pages, from KVM's MMIO
+ * tracepoint, the doorbell is an ioeventfd that nobody reads: it only keeps
+ * the exit in the kernel. No other queue has one, so that a notification is
+ * served before it completes.
+ */
+#include "qemu/osdep.h"
+#include "exec/address-spaces.h"
+#include "hw/core/cpu.h"
+#include "hw/virtio/virtio-bus.h"
+#include "qapi/error.h"
+#include "trace.h"
+#include "virtio-perf-internal.h"
+
+void virtio_perf_handle_doorbell(VirtIODevice *vdev, VirtQueue *vq)
+{
+    VirtIOPerf *vperf = container_of(vdev, VirtIOPerf, parent_obj);
+
+    if (current_cpu) {
+        vperf_session_snapshot(vperf->session, current_cpu->cpu_index);
+        return;
+    }
+    for (unsigned vcpu = 0; vcpu < vperf->max_vcpus; vcpu++) {
+        vperf_session_snapshot(vperf->session, vcpu);
+    }
+}
+
+void virtio_perf_doorbell_update(VirtIOPerf *vperf)
+{
+    BusState *bus = qdev_get_parent_bus(DEVICE(vperf));
+    bool assign = vperf->ioeventfd_started &&
+                  vperf_session_has_kernel_filler(vperf->session);
+
+    if (assign != vperf->doorbell_assigned) {
+        trace_virtio_perf_kernel_filler(assign);
+        vperf->doorbell_assigned = assign;
+        VIRTIO_BUS_GET_CLASS(bus)->ioeventfd_assign(bus->parent,
+                                                    &vperf->doorbell,
+                                                    VIRTIO_PERF_VQ_DOORBELL,
+                                                    assign);
+    }
+}
+
+int virtio_perf_start_ioeventfd(VirtIODevice *vdev)
+{
+    VIRTIO_PERF(vdev)->ioeventfd_started = true;
+    virtio_perf_doorbell_update(VIRTIO_PERF(vdev));
+    return 0;
+}
+
+void virtio_perf_stop_ioeventfd(VirtIODevice *vdev)
+{
+    VIRTIO_PERF(vdev)->ioeventfd_started = false;
+    virtio_perf_doorbell_update(VIRTIO_PERF(vdev));
+}
+
+static void set_address(MemoryListener *listener, EventNotifier *notifier,
+                        hwaddr address)
+{
+    VirtIOPerf *vperf = container_of(listener, VirtIOPerf, doorbell_listener);
+
+    if (notifier == &vperf->doorbell) {
+        vperf_session_set_doorbell(vperf->session, address);
+    }
+}
+
+static void doorbell_mapped(MemoryListener *listener,
+                            MemoryRegionSection *section, bool match_data,
+                            uint64_t data, EventNotifier *notifier)
+{
+    set_address(listener, notifier, section->offset_within_address_space);
+}
+
+static void doorbell_unmapped(MemoryListener *listener,
+                              MemoryRegionSection *section, bool match_data,
+                              uint64_t data, EventNotifier *notifier)
+{
+    set_address(listener, notifier, 0);
+}
+
+bool virtio_perf_doorbell_init(VirtIOPerf *vperf, Error **errp)
+{
+    int ret = event_notifier_init(&vperf->doorbell, false);
+
+    if (ret < 0) {
+        error_setg_errno(errp, -ret, "cannot create the doorbell's eventfd");
+        return false;
+    }
+    vperf->doorbell_listener = (MemoryListener) {
+        .name = "virtio-perf",
+        .eventfd_add = doorbell_mapped,
+        .eventfd_del = doorbell_unmapped,
+    };
+    memory_listener_register(&vperf->doorbell_listener, &address_space_memory);
+    return true;
+}
+
+void virtio_perf_doorbell_cleanup(VirtIOPerf *vperf)
+{
+    virtio_perf_stop_ioeventfd(VIRTIO_DEVICE(vperf));
+    memory_listener_unregister(&vperf->doorbell_listener);
+    event_notifier_cleanup(&vperf->doorbell);
+}

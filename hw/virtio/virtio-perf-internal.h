@@ -1,0 +1,41 @@
+/* SPDX-License-Identifier: GPL-2.0-or-later */
+/* Virtio performance monitoring device: what its files share */
+#ifndef HW_VIRTIO_PERF_INTERNAL_H
+#define HW_VIRTIO_PERF_INTERNAL_H
+
+#include "hw/virtio/virtio-perf.h"
+
+/* virtio-perf-request.c */
+void virtio_perf_requests_init(VirtIOPerf *vperf);
+void virtio_perf_requests_reset(VirtIOPerf *vperf);
+void virtio_perf_requests_cleanup(VirtIOPerf *vperf);
+void virtio_perf_handle_requestq(VirtIODevice *vdev, VirtQueue *vq);
+void virtio_perf_handle_cpuq(VirtIODevice *vdev, VirtQueue *vq);
+
+/* virtio-perf-doorbell.c */
+bool virtio_perf_doorbell_init(VirtIOPerf *vperf, Error **errp);
+void virtio_perf_doorbell_cleanup(VirtIOPerf *vperf);
+void virtio_perf_doorbell_update(VirtIOPerf *vperf);
+void virtio_perf_handle_doorbell(VirtIODevice *vdev, VirtQueue *vq);
+int virtio_perf_start_ioeventfd(VirtIODevice *vdev);
+void virtio_perf_stop_ioeventfd(VirtIODevice *vdev);
+
+/* virtio-perf-sample.c */
+void virtio_perf_samples_init(VirtIOPerf *vperf);
+void virtio_perf_samples_cleanup(VirtIOPerf *vperf);
+
+/* virtio-perf-target.c */
+typedef struct VirtIOPerfCpuState {
+    uint64_t ip;
+    bool needs_nmi;     /* an ordinary interrupt would have to wait */
+} VirtIOPerfCpuState;
+
+bool virtio_perf_target_has_nmi(void);
+/* NULL if the guest always sees the host's model. */
+char *virtio_perf_target_model(void);
+void virtio_perf_target_watch_returns(Notifier *notifier);
+/* These two run on the vCPU's thread. */
+VirtIOPerfCpuState virtio_perf_target_state(CPUState *cpu);
+void virtio_perf_target_send_nmi(CPUState *cpu);
+
+#endif

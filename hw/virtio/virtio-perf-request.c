@@ -1,0 +1,266 @@
+/* SPDX-License-Identifier: GPL-2.0-or-later */
+/*
+ * Virtio performance monitoring device: the requestq and the cpuqs
+ *
+ * A cpuq request is served at once, on the vCPU's thread. What may wait for
+ * the host kernel or the broker is a job for a worker, one job at a time.
+ */
+#include "qemu/osdep.h"
+#include <glib-unix.h>
+#include "block/thread-pool.h"
+#include "hw/core/cpu.h"
+#include "qemu/iov.h"
+#include "qemu/lockable.h"
+#include "qemu/timer.h"
+#include "trace.h"
+#include "virtio-perf-internal.h"
+
+#define BROKER_RETRY_MS 1000
+
+typedef struct Message {
+    VirtQueueElement elem;
+    struct virtio_perf_request request;
+    size_t size;    /* of the request; 0 if the response would not fit */
+} Message;
+
+struct VirtIOPerfJob {
+    VirtIOPerf *vperf;
+    Object *owner;      /* keeps vperf's memory through an unplug */
+    QemuMutex lock;     /* the worker holds it; a reset takes the message */
+    Message *message;   /* NULL to look after the broker only */
+    struct virtio_perf_response response;
+    int broker_fd;
+};
+
+static Message *pop_message(VirtIODevice *vdev, VirtQueue *vq,
+                            size_t response_size)
+{
+    Message *message = virtqueue_pop(vq, sizeof(*message));
+    VirtQueueElement *elem;
+    size_t room;
+
+    if (!message) {
+        return NULL;
+    }
+    elem = &message->elem;
+    room = iov_size(elem->in_sg, elem->in_num);
+    if (room < sizeof(uint32_t)) {
+        virtio_error(vdev, "virtio-perf: a request has no room for its status");
+        virtqueue_detach_element(vq, elem, 0);
+        g_free(message);
+        return NULL;
+    }
+    memset(&message->request, 0, sizeof(message->request));
+    iov_to_buf(elem->out_sg, elem->out_num, 0, &message->request,
+               sizeof(message->request));
+    message->size = iov_size(elem->out_sg, elem->out_num);
+    if (room < response_size) {
+        message->size = 0;
+    }
+    return message;
+}
+
+static void answer(VirtQueue *vq, Message *message, const void *response,
+                   size_t size)
+{
+    VirtQueueElement *elem = &message->elem;
+
+    trace_virtio_perf_request(virtio_get_queue_index(vq), message->request.op,
+                              ldl_le_p(response));
+    virtqueue_push(vq, elem, iov_from_buf(elem->in_sg, elem->in_num, 0,
+                                          response, size));
+    g_free(message);
+}
+
+void virtio_perf_handle_cpuq(VirtIODevice *vdev, VirtQueue *vq)
+{
+    VPerfSession *session = container_of(vdev, VirtIOPerf, parent_obj)->session;
+    unsigned index = virtio_get_queue_index(vq);
+    unsigned pair = (index - VIRTIO_PERF_VQ_CPU(0)) / 2;
+    int vcpu;
+
+    /* Bounded, since another vCPU could keep the queue full. */
+    for (int left = virtio_queue_get_num(vdev, index); left > 0; left--) {
+        uint32_t status;
+        Message *message = pop_message(vdev, vq, sizeof(status));
+
+        if (!message) {
+            break;
+        }
+        status = vperf_session_cpu_request(session, pair, &message->request,
+                                           message->size);
+        answer(vq, message, &status, sizeof(status));
+    }
+    vcpu = vperf_session_pair_vcpu(session, pair);
+    if (vcpu >= 0) {
+        vperf_session_snapshot(session, vcpu);
+    }
+}
+
+static VirtQueue *requestq(VirtIOPerf *vperf)
+{
+    return virtio_get_queue(VIRTIO_DEVICE(vperf), VIRTIO_PERF_VQ_REQUEST);
+}
+
+/* vCPUs come and go, and those of round-robin TCG share a thread. */
+static void update_threads(VirtIOPerf *vperf)
+{
+    g_autofree pid_t *threads = g_new0(pid_t, vperf->max_vcpus);
+    CPUState *second_cpu = CPU_NEXT(first_cpu);
+    CPUState *cpu;
+
+    if (!second_cpu || second_cpu->thread_id != first_cpu->thread_id) {
+        CPU_FOREACH(cpu) {
+            threads[cpu->cpu_index] = cpu->thread_id;
+        }
+    }
+    for (unsigned vcpu = 0; vcpu < vperf->max_vcpus; vcpu++) {
+        vperf_session_set_thread(vperf->session, vcpu, threads[vcpu]);
+    }
+}
+
+static void start_next_job(void *opaque);
+
+static void check_broker(void *opaque)
+{
+    VirtIOPerf *vperf = opaque;
+
+    vperf->broker_check_is_due = true;
+    start_next_job(vperf);
+}
+
+static gboolean broker_hung_up(int fd, GIOCondition condition, gpointer opaque)
+{
+    VirtIOPerf *vperf = opaque;
+
+    vperf->broker_watch = 0;
+    check_broker(vperf);
+    return G_SOURCE_REMOVE;
+}
+
+static void watch_broker(VirtIOPerf *vperf, int fd)
+{
+    g_clear_handle_id(&vperf->broker_watch, g_source_remove);
+    if (vperf->broker_fd >= 0) {
+        close(vperf->broker_fd);
+    }
+    vperf->broker_fd = fd;
+    if (fd >= 0) {
+        vperf->broker_watch = g_unix_fd_add(fd, G_IO_HUP, broker_hung_up,
+                                            vperf);
+    } else if (vperf_session_wants_broker(vperf->session)) {
+        timer_mod(vperf->broker_timer,
+                  qemu_clock_get_ms(QEMU_CLOCK_REALTIME) + BROKER_RETRY_MS);
+    }
+}
+
+static int run_job(void *opaque)
+{
+    VirtIOPerfJob *job = opaque;
+    VPerfSession *session = job->vperf->session;
+
+    QEMU_LOCK_GUARD(&job->lock);
+    job->broker_fd = vperf_session_check_broker(session);
+    if (job->message) {
+        vperf_session_request(session, &job->message->request,
+                              job->message->size, &job->response);
+    }
+    return 0;
+}
+
+static void finish_job(void *opaque, int ret)
+{
+    g_autofree VirtIOPerfJob *job = opaque;
+    VirtIOPerf *vperf = job->vperf;
+
+    vperf->job = NULL;
+    qemu_mutex_destroy(&job->lock);
+    if (vperf == virtio_perf_find()) {
+        watch_broker(vperf, job->broker_fd);
+        virtio_perf_doorbell_update(vperf);
+        if (job->message) {
+            answer(requestq(vperf), job->message, &job->response,
+                   sizeof(job->response));
+            virtio_notify(VIRTIO_DEVICE(vperf), requestq(vperf));
+        }
+        start_next_job(vperf);
+    } else if (job->broker_fd >= 0) {
+        close(job->broker_fd);
+    }
+    object_unref(job->owner);
+}
+
+static Message *admit_request(VirtIOPerf *vperf)
+{
+    int64_t wait_us;
+
+    if (virtio_queue_empty(requestq(vperf)) ||
+        timer_pending(vperf->request_timer)) {
+        return NULL;
+    }
+    wait_us = vperf_session_admit(vperf->session);
+    if (wait_us) {
+        trace_virtio_perf_throttle(wait_us);
+        timer_mod(vperf->request_timer,
+                  qemu_clock_get_us(QEMU_CLOCK_REALTIME) + wait_us);
+        return NULL;
+    }
+    return pop_message(VIRTIO_DEVICE(vperf), requestq(vperf),
+                       sizeof(struct virtio_perf_response));
+}
+
+static void start_next_job(void *opaque)
+{
+    VirtIOPerf *vperf = opaque;
+    Message *message;
+
+    if (vperf->job) {
+        return;
+    }
+    message = admit_request(vperf);
+    if (!message && !vperf->broker_check_is_due) {
+        return;
+    }
+    vperf->broker_check_is_due = false;
+    update_threads(vperf);
+
+    vperf->job = g_new0(VirtIOPerfJob, 1);
+    vperf->job->vperf = vperf;
+    vperf->job->owner = object_ref(OBJECT(vperf)->parent);
+    vperf->job->message = message;
+    qemu_mutex_init(&vperf->job->lock);
+    thread_pool_submit_aio(run_job, vperf->job, finish_job, vperf->job);
+}
+
+void virtio_perf_handle_requestq(VirtIODevice *vdev, VirtQueue *vq)
+{
+    start_next_job(VIRTIO_PERF(vdev));
+}
+
+void virtio_perf_requests_init(VirtIOPerf *vperf)
+{
+    vperf->broker_fd = -1;
+    vperf->request_timer = timer_new_us(QEMU_CLOCK_REALTIME, start_next_job,
+                                        vperf);
+    vperf->broker_timer = timer_new_ms(QEMU_CLOCK_REALTIME, check_broker,
+                                       vperf);
+}
+
+void virtio_perf_requests_reset(VirtIOPerf *vperf)
+{
+    VirtIOPerfJob *job = vperf->job;
+
+    timer_del(vperf->request_timer);
+    if (job && job->message) {
+        QEMU_LOCK_GUARD(&job->lock);
+        virtqueue_detach_element(requestq(vperf), &job->message->elem, 0);
+        g_clear_pointer(&job->message, g_free);
+    }
+}
+
+void virtio_perf_requests_cleanup(VirtIOPerf *vperf)
+{
+    watch_broker(vperf, -1);
+    timer_free(vperf->request_timer);
+    timer_free(vperf->broker_timer);
+}

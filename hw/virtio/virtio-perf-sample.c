@@ -1,0 +1,149 @@
+/* SPDX-License-Identifier: GPL-2.0-or-later */
+/*
+ * Virtio performance monitoring device: samples
+ *
+ * The host records no guest stack, so the guest has to take its interrupt
+ * before it runs on. Under KVM an overflow signals the vCPU's thread, which
+ * queues the sample on its way back into the guest.
+ */
+#include "qemu/osdep.h"
+#include "hw/core/cpu.h"
+#include "qemu/bitmap.h"
+#include "qemu/iov.h"
+#include "qemu/main-loop.h"
+#include "system/kvm.h"
+#include "system/runstate.h"
+#include "trace.h"
+#include "virtio-perf-internal.h"
+
+typedef struct Delivery {
+    VirtIOPerf *vperf;
+    CPUState *cpu;
+    VirtQueue *eventq;  /* NULL until a sample is queued */
+    VirtIOPerfCpuState state;
+    bool wants_nmi;
+} Delivery;
+
+static VirtQueueElement *pop_buffer(VirtIODevice *vdev, VirtQueue *eventq)
+{
+    VirtQueueElement *elem = virtqueue_pop(eventq, sizeof(*elem));
+
+    if (elem && (elem->out_num || iov_size(elem->in_sg, elem->in_num) <
+                                  sizeof(struct virtio_perf_sample))) {
+        virtio_error(vdev, "virtio-perf: an eventq buffer cannot take a sample");
+        virtqueue_detach_element(eventq, elem, 0);
+        g_clear_pointer(&elem, g_free);
+    }
+    return elem;
+}
+
+static bool deliver(void *opaque, unsigned pair,
+                    struct virtio_perf_sample *sample)
+{
+    Delivery *delivery = opaque;
+    VirtIOPerf *vperf = delivery->vperf;
+    VirtIODevice *vdev = &vperf->parent_obj;
+    VirtQueue *eventq = virtio_get_queue(vdev, VIRTIO_PERF_VQ_EVENT(pair));
+    g_autofree VirtQueueElement *elem = pop_buffer(vdev, eventq);
+
+    trace_virtio_perf_sample(pair, sample->counter, sample->value, !!elem);
+    if (!elem) {
+        return false;
+    }
+    if (!delivery->eventq) {
+        delivery->eventq = eventq;
+        delivery->state = virtio_perf_target_state(delivery->cpu);
+    }
+    /* From the vCPU, since the host's own record may have skidded out of it. */
+    sample->ip = delivery->state.ip;
+    if (sample->context == VIRTIO_PERF_CONTEXT_GUEST_KERNEL &&
+        (int64_t)sample->ip >= 0) {
+        sample->context = VIRTIO_PERF_CONTEXT_GUEST_USER;
+    }
+    virtqueue_push(eventq, elem, iov_from_buf(elem->in_sg, elem->in_num, 0,
+                                              sample, sizeof(*sample)));
+
+    if (delivery->state.needs_nmi && !delivery->wants_nmi &&
+        virtio_vdev_has_feature(vdev, VIRTIO_PERF_F_NMI)) {
+        VPerfPage *page = vperf_session_pages(vperf->session) +
+                          delivery->cpu->cpu_index;
+
+        page->guest.nmi_sample = *sample;
+        page->guest.nmi_count++;
+        delivery->wants_nmi = true;
+    }
+    return true;
+}
+
+static void drain(VirtIOPerf *vperf, CPUState *cpu)
+{
+    Delivery delivery = { .vperf = vperf, .cpu = cpu };
+
+    /* A stopped VM's memory must not change. */
+    if (!runstate_is_running()) {
+        return;
+    }
+    vperf_session_drain(vperf->session, cpu->cpu_index, deliver, &delivery);
+    if (delivery.wants_nmi) {
+        virtio_perf_target_send_nmi(cpu);
+    }
+    if (delivery.eventq) {
+        virtio_notify(&vperf->parent_obj, delivery.eventq);
+    }
+}
+
+static void vcpu_returned(Notifier *notifier, void *cpu)
+{
+    drain(container_of(notifier, VirtIOPerf, vcpu_return), cpu);
+}
+
+static void drain_on_vcpu(CPUState *cpu, run_on_cpu_data data)
+{
+    VirtIOPerf *vperf = virtio_perf_find();
+
+    if (vperf) {
+        clear_bit(cpu->cpu_index, vperf->drain_is_queued);
+        drain(vperf, cpu);
+    }
+}
+
+static void queue_drain(void *opaque, unsigned vcpu)
+{
+    VirtIOPerf *vperf = opaque;
+    CPUState *cpu = qemu_get_cpu(vcpu);
+
+    if (cpu && !test_and_set_bit(vcpu, vperf->drain_is_queued)) {
+        async_run_on_cpu(cpu, drain_on_vcpu, RUN_ON_CPU_NULL);
+    }
+}
+
+/* Other accelerators' threads take no signal, so the main loop watches. */
+static void samples_are_waiting(void *opaque)
+{
+    VirtIOPerf *vperf = opaque;
+
+    vperf_session_poll(vperf->session, queue_drain, vperf);
+}
+
+void virtio_perf_samples_init(VirtIOPerf *vperf)
+{
+    if (kvm_enabled()) {
+        vperf->vcpu_return.notify = vcpu_returned;
+        virtio_perf_target_watch_returns(&vperf->vcpu_return);
+    } else {
+        vperf->drain_is_queued = bitmap_new(vperf->max_vcpus);
+        qemu_set_fd_handler(vperf_session_sample_fd(vperf->session),
+                            samples_are_waiting, NULL, vperf);
+    }
+}
+
+void virtio_perf_samples_cleanup(VirtIOPerf *vperf)
+{
+    if (kvm_enabled()) {
+        notifier_remove(&vperf->vcpu_return);
+    } else {
+        qemu_set_fd_handler(vperf_session_sample_fd(vperf->session), NULL,
+                            NULL, NULL);
+        g_free(vperf->drain_is_queued);
+    }
+}

@@ -1,0 +1,91 @@
+/* SPDX-License-Identifier: GPL-2.0-or-later */
+/* Virtio performance monitoring device: what depends on the guest's CPU */
+#include "qemu/osdep.h"
+#include "cpu.h"
+#include "qapi/error.h"
+#include "system/kvm.h"
+#include "system/kvm-notify.h"
+#include "virtio-perf-internal.h"
+
+void virtio_perf_target_watch_returns(Notifier *notifier)
+{
+#ifdef CONFIG_KVM
+    kvm_add_vcpu_return_notifier(notifier);
+#endif
+}
+
+/*
+ * Under KVM the functions below ask for just the registers they need:
+ * cpu_synchronize_state() would cost many times the rest of a sample.
+ */
+
+#ifdef TARGET_I386
+
+bool virtio_perf_target_has_nmi(void)
+{
+    return true;
+}
+
+char *virtio_perf_target_model(void)
+{
+    Object *cpu = OBJECT(first_cpu);
+    g_autofree char *vendor = object_property_get_str(cpu, "vendor",
+                                                      &error_abort);
+
+    return vperf_x86_model(vendor,
+                           object_property_get_int(cpu, "family", &error_abort),
+                           object_property_get_int(cpu, "model", &error_abort));
+}
+
+VirtIOPerfCpuState virtio_perf_target_state(CPUState *cpu)
+{
+#ifdef CONFIG_KVM
+    struct kvm_regs regs;
+
+    if (kvm_enabled() && !kvm_vcpu_ioctl(cpu, KVM_GET_REGS, &regs)) {
+        return (VirtIOPerfCpuState) { regs.rip, !(regs.rflags & IF_MASK) };
+    }
+#endif
+    return (VirtIOPerfCpuState) {
+        cpu->cc->get_pc(cpu), !(X86_CPU(cpu)->env.eflags & IF_MASK)
+    };
+}
+
+void virtio_perf_target_send_nmi(CPUState *cpu)
+{
+    cpu_interrupt(cpu, CPU_INTERRUPT_NMI);
+}
+
+#else
+
+bool virtio_perf_target_has_nmi(void)
+{
+    return false;
+}
+
+char *virtio_perf_target_model(void)
+{
+    return NULL;
+}
+
+VirtIOPerfCpuState virtio_perf_target_state(CPUState *cpu)
+{
+#ifdef CONFIG_KVM
+    uint64_t pc;
+
+    if (kvm_enabled() &&
+        !kvm_get_one_reg(cpu, KVM_REG_ARM64 | KVM_REG_SIZE_U64 |
+                         KVM_REG_ARM_CORE | KVM_REG_ARM_CORE_REG(regs.pc),
+                         &pc)) {
+        return (VirtIOPerfCpuState) { .ip = pc };
+    }
+#endif
+    return (VirtIOPerfCpuState) { .ip = cpu->cc->get_pc(cpu) };
+}
+
+void virtio_perf_target_send_nmi(CPUState *cpu)
+{
+    g_assert_not_reached();
+}
+
+#endif

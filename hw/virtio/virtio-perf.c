@@ -1,0 +1,237 @@
+/* SPDX-License-Identifier: GPL-2.0-or-later */
+/*
+ * Virtio performance monitoring device
+ *
+ * The counters themselves are in perf-lib/, which knows nothing of QEMU.
+ */
+#include "qemu/osdep.h"
+#include "hw/boards.h"
+#include "hw/core/cpu.h"
+#include "hw/qdev-properties.h"
+#include "migration/blocker.h"
+#include "qapi/error.h"
+#include "qemu/error-report.h"
+#include "qemu/main-loop.h"
+#include "system/kvm.h"
+#include "system/qtest.h"
+#include "perf-lib/broker-client.h"
+#include "virtio-perf-internal.h"
+
+/* Requests are served one at a time. */
+#define REQUESTQ_SIZE 16
+#define DOORBELL_SIZE 2
+/* 10 ms of samples at the default rate, for a guest with interrupts off. */
+#define EVENTQ_SIZE 256
+/* Two descriptors for each request of a batch. */
+#define CPUQ_SIZE 32
+
+#define MAX_VCPUS ((VIRTIO_QUEUE_MAX - VIRTIO_PERF_VQ_EVENT(0)) / 2)
+
+static VirtIOPerf *the_device;
+
+VirtIOPerf *virtio_perf_find(void)
+{
+    return the_device;
+}
+
+static VPerfPolicy *read_policy(const char *path, Error **errp)
+{
+    g_autoptr(GError) error = NULL;
+    VPerfPolicy *policy = vperf_policy_load(path, &error);
+
+    if (!policy) {
+        error_setg(errp, "%s", error->message);
+    }
+    return policy;
+}
+
+bool virtio_perf_load_policy(VirtIOPerf *vperf, const char *path, Error **errp)
+{
+    VPerfPolicy *policy = read_policy(path ?: vperf->policy_path, errp);
+
+    if (!policy) {
+        return false;
+    }
+    if (path) {
+        g_free(vperf->policy_path);
+        vperf->policy_path = g_strdup(path);
+    }
+    vperf_session_set_policy(vperf->session, policy);
+    virtio_notify_config(VIRTIO_DEVICE(vperf));
+    return true;
+}
+
+static void virtio_perf_get_config(VirtIODevice *vdev, uint8_t *data)
+{
+    VirtIOPerf *vperf = VIRTIO_PERF(vdev);
+    g_auto(VPerfStatus) status = { 0 };
+    struct virtio_perf_config config;
+
+    vperf_session_get_status(vperf->session, &status);
+    config.max_vcpus = cpu_to_le16(vperf->max_vcpus);
+    config.vcpu = cpu_to_le16(current_cpu ? current_cpu->cpu_index
+                                          : VIRTIO_PERF_NO_VCPU);
+    config.throttled_requests = cpu_to_le32(status.totals.throttled_requests);
+    memcpy(data, &config, sizeof(config));
+}
+
+static uint64_t virtio_perf_get_features(VirtIODevice *vdev, uint64_t features,
+                                         Error **errp)
+{
+    if (virtio_perf_target_has_nmi()) {
+        virtio_add_feature(&features, VIRTIO_PERF_F_NMI);
+    }
+    return features;
+}
+
+static void virtio_perf_reset(VirtIODevice *vdev)
+{
+    VirtIOPerf *vperf = VIRTIO_PERF(vdev);
+
+    virtio_perf_requests_reset(vperf);
+    vperf_session_reset(vperf->session);
+}
+
+static void log_for_operator(void *opaque, const char *message)
+{
+    warn_report("virtio-perf: %s", message);
+}
+
+static bool create_session(VirtIOPerf *vperf, Error **errp)
+{
+    g_autofree char *model = virtio_perf_target_model();
+    const char *broker = vperf->broker_path ?: VPERF_BROKER_SOCKET;
+    VPerfSessionConfig config = {
+        .max_vcpus = vperf->max_vcpus,
+        /* Under qtest no emulator runs whose work could pass for a guest's. */
+        .kvm = kvm_enabled() || qtest_enabled(),
+        .ioeventfd = kvm_enabled(),
+        .guest_model = model,
+        .broker_path = *broker ? broker : NULL,
+        .sample_signal = kvm_enabled() ? SIG_IPI : 0,
+        .log = log_for_operator,
+    };
+    VPerfPolicy *policy = read_policy(vperf->policy_path, errp);
+    g_autoptr(GError) error = NULL;
+
+    if (!policy) {
+        return false;
+    }
+    vperf->session = vperf_session_new(&config, policy, &error);
+    if (!vperf->session) {
+        error_setg(errp, "%s", error->message);
+        return false;
+    }
+    return true;
+}
+
+static void add_queues(VirtIOPerf *vperf)
+{
+    VirtIODevice *vdev = VIRTIO_DEVICE(vperf);
+
+    virtio_add_queue(vdev, REQUESTQ_SIZE, virtio_perf_handle_requestq);
+    virtio_add_queue(vdev, DOORBELL_SIZE, virtio_perf_handle_doorbell);
+    for (unsigned pair = 0; pair < vperf->max_vcpus; pair++) {
+        /* A sample never waits for a buffer, so a new buffer is no news. */
+        virtio_add_queue(vdev, EVENTQ_SIZE, NULL);
+        virtio_add_queue(vdev, CPUQ_SIZE, virtio_perf_handle_cpuq);
+    }
+}
+
+static void virtio_perf_realize(DeviceState *dev, Error **errp)
+{
+    VirtIOPerf *vperf = VIRTIO_PERF(dev);
+
+    if (the_device) {
+        error_setg(errp, "a VM can have only one virtio-perf device");
+        return;
+    }
+    vperf->max_vcpus = current_machine->smp.max_cpus;
+    if (vperf->max_vcpus > MAX_VCPUS) {
+        error_setg(errp, "virtio-perf has queues for %d vCPUs, not %u",
+                   MAX_VCPUS, vperf->max_vcpus);
+        error_append_hint(errp, "Lower maxcpus in -smp.\n");
+        return;
+    }
+    if (!create_session(vperf, errp)) {
+        return;
+    }
+    error_setg(&vperf->migration_blocker,
+               "virtio-perf cannot migrate its counters; unplug it first");
+    if (migrate_add_blocker(&vperf->migration_blocker, errp) < 0) {
+        return;
+    }
+    if (!virtio_perf_doorbell_init(vperf, errp)) {
+        migrate_del_blocker(&vperf->migration_blocker);
+        return;
+    }
+
+    memory_region_init_ram_ptr(&vperf->pages, OBJECT(vperf), "virtio-perf",
+                               VPERF_PAGES_SIZE(vperf->max_vcpus),
+                               vperf_session_pages(vperf->session));
+    memory_region_set_readonly(&vperf->pages, true);
+
+    virtio_init(VIRTIO_DEVICE(dev), VIRTIO_ID_PERF,
+                sizeof(struct virtio_perf_config));
+    add_queues(vperf);
+    virtio_perf_requests_init(vperf);
+    virtio_perf_samples_init(vperf);
+    the_device = vperf;
+}
+
+static void virtio_perf_unrealize(DeviceState *dev)
+{
+    VirtIODevice *vdev = VIRTIO_DEVICE(dev);
+    VirtIOPerf *vperf = VIRTIO_PERF(dev);
+
+    the_device = NULL;
+    virtio_perf_reset(vdev);
+    virtio_perf_samples_cleanup(vperf);
+    virtio_perf_requests_cleanup(vperf);
+    virtio_perf_doorbell_cleanup(vperf);
+    migrate_del_blocker(&vperf->migration_blocker);
+    for (unsigned i = 0; i < VIRTIO_PERF_VQ_EVENT(vperf->max_vcpus); i++) {
+        virtio_del_queue(vdev, i);
+    }
+    virtio_cleanup(vdev);
+}
+
+/* The pages must outlive the memory region's last user. */
+static void virtio_perf_finalize(Object *obj)
+{
+    g_clear_pointer(&VIRTIO_PERF(obj)->session, vperf_session_free);
+}
+
+static const Property virtio_perf_properties[] = {
+    DEFINE_PROP_STRING("policy", VirtIOPerf, policy_path),
+    DEFINE_PROP_STRING("broker", VirtIOPerf, broker_path),
+};
+
+static void virtio_perf_class_init(ObjectClass *klass, void *data)
+{
+    DeviceClass *dc = DEVICE_CLASS(klass);
+    VirtioDeviceClass *vdc = VIRTIO_DEVICE_CLASS(klass);
+
+    device_class_set_props(dc, virtio_perf_properties);
+    /* Only PCI has the shared memory and an interrupt for each vCPU. */
+    dc->user_creatable = false;
+    vdc->realize = virtio_perf_realize;
+    vdc->unrealize = virtio_perf_unrealize;
+    vdc->reset = virtio_perf_reset;
+    vdc->get_config = virtio_perf_get_config;
+    vdc->get_features = virtio_perf_get_features;
+    vdc->start_ioeventfd = virtio_perf_start_ioeventfd;
+    vdc->stop_ioeventfd = virtio_perf_stop_ioeventfd;
+}
+
+static const TypeInfo virtio_perf_types[] = {
+    {
+        .name = TYPE_VIRTIO_PERF,
+        .parent = TYPE_VIRTIO_DEVICE,
+        .instance_size = sizeof(VirtIOPerf),
+        .instance_finalize = virtio_perf_finalize,
+        .class_init = virtio_perf_class_init,
+    },
+};
+
+DEFINE_TYPES(virtio_perf_types)

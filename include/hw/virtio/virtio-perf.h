@@ -1,0 +1,52 @@
+/* SPDX-License-Identifier: GPL-2.0-or-later */
+/* Virtio performance monitoring device */
+#ifndef HW_VIRTIO_PERF_H
+#define HW_VIRTIO_PERF_H
+
+#include "hw/virtio/virtio.h"
+#include "hw/virtio/perf-lib/session.h"
+#include "qom/object.h"
+
+#define TYPE_VIRTIO_PERF "virtio-perf-device"
+OBJECT_DECLARE_SIMPLE_TYPE(VirtIOPerf, VIRTIO_PERF)
+
+typedef struct VirtIOPerfJob VirtIOPerfJob;
+
+/* The BQL guards all of this. */
+struct VirtIOPerf {
+    VirtIODevice parent_obj;
+
+    char *policy_path;
+    char *broker_path;
+
+    VPerfSession *session;
+    unsigned max_vcpus;
+    MemoryRegion pages;
+    Error *migration_blocker;
+
+    /* virtio-perf-request.c */
+    VirtIOPerfJob *job;
+    QEMUTimer *request_timer;
+    QEMUTimer *broker_timer;
+    int broker_fd;
+    guint broker_watch;
+    bool broker_check_is_due;
+
+    /* virtio-perf-doorbell.c */
+    EventNotifier doorbell;
+    MemoryListener doorbell_listener;
+    bool ioeventfd_started;
+    bool doorbell_assigned;
+
+    /* virtio-perf-sample.c */
+    Notifier vcpu_return;
+    unsigned long *drain_is_queued;
+};
+
+/* The VM's device, or NULL. */
+VirtIOPerf *virtio_perf_find(void);
+
+/* A NULL path reads the present file again. On failure nothing changes. */
+bool virtio_perf_load_policy(VirtIOPerf *vperf, const char *path, Error **errp);
+
+#endif

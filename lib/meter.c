@@ -1,0 +1,282 @@
+/* SPDX-License-Identifier: GPL-2.0-or-later */
+#include "meter.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+/* Some x86 PMUs refuse less. */
+#define MIN_HARDWARE_PERIOD 128
+/* For events that a guest's sample handler itself causes by the thousand. */
+#define MIN_BUSY_PERIOD 10000
+/* The same, where the host's share of a sample is counted too. */
+#define MIN_HOST_PERIOD 100000
+
+typedef struct HostReading {
+    uint64_t value;
+    uint64_t time_enabled;
+    uint64_t time_running;
+} HostReading;
+
+typedef struct HostRecord {
+    struct perf_event_header header;
+    union {
+        struct {
+            uint32_t cpu;
+            uint32_t reserved;
+            HostReading reading;
+        } sample;
+        struct {
+            uint64_t id;
+            uint64_t count;
+        } lost;
+    };
+} HostRecord;
+
+void vperf_meter_free(VPerfMeter *meter)
+{
+    if (!meter) {
+        return;
+    }
+    if (meter->ring) {
+        vperf_ring_unmap(meter->ring);
+    }
+    for (unsigned part = 0; part < meter->parts; part++) {
+        close(meter->fds[part]);
+    }
+    g_free(meter);
+}
+
+static bool signal_samples(int fd, pid_t thread, int signal)
+{
+    struct f_owner_ex owner = { .type = F_OWNER_TID, .pid = thread };
+
+    return !fcntl(fd, F_SETOWN_EX, &owner) && !fcntl(fd, F_SETSIG, signal) &&
+           !fcntl(fd, F_SETFL, O_ASYNC);
+}
+
+bool vperf_meter_prepare_sampling(VPerfMeter *meter, pid_t thread, int signal,
+                                  GError **error)
+{
+    meter->programmed = VPERF_PERIOD_NEVER;
+    meter->ring = vperf_ring_map(meter->fds[0]);
+    if (!meter->ring) {
+        g_set_error(error, VPERF_ERROR, VIRTIO_PERF_S_LIMIT,
+                    "the host cannot lock memory for samples (%s); raise "
+                    "QEMU's RLIMIT_MEMLOCK", g_strerror(errno));
+        return false;
+    }
+    for (unsigned part = 0; part < meter->parts; part++) {
+        int fd = meter->fds[part];
+
+        if ((part && ioctl(fd, PERF_EVENT_IOC_SET_OUTPUT, meter->fds[0])) ||
+            (signal && !signal_samples(fd, thread, signal))) {
+            g_set_error(error, VPERF_ERROR, VIRTIO_PERF_S_CANNOT_COUNT,
+                        "the host cannot route its samples (%s)",
+                        g_strerror(errno));
+            return false;
+        }
+    }
+    return true;
+}
+
+static void control(VPerfMeter *meter, unsigned long command, void *argument)
+{
+    for (unsigned part = 0; part < meter->parts; part++) {
+        ioctl(meter->fds[part], command, argument);
+    }
+}
+
+void vperf_meter_enable(VPerfMeter *meter, bool enable)
+{
+    meter->enabled = enable;
+    control(meter, enable ? PERF_EVENT_IOC_ENABLE : PERF_EVENT_IOC_DISABLE,
+            NULL);
+}
+
+bool vperf_meter_read(const VPerfMeter *meter,
+                      struct virtio_perf_reading *reading)
+{
+    HostReading sum = { 0 };
+
+    for (unsigned part = 0; part < meter->parts; part++) {
+        HostReading host;
+
+        if (read(meter->fds[part], &host, sizeof(host)) != sizeof(host)) {
+            return false;
+        }
+        sum.value += host.value;
+        sum.time_running += host.time_running;
+        if (!part) {
+            sum.time_enabled = host.time_enabled;
+        }
+    }
+    reading->value = sum.value;
+    reading->time_enabled = sum.time_enabled;
+    reading->time_running = sum.time_running;
+    return true;
+}
+
+static bool is_clock(const VPerfEvent *event)
+{
+    return event->type == VIRTIO_PERF_TYPE_VCPU &&
+           event->config == VIRTIO_PERF_VCPU_CLOCK;
+}
+
+uint64_t vperf_min_period(const VPerfEvent *event, uint32_t samples_per_second)
+{
+    if (is_clock(event)) {
+        return 1000000000 / MAX(samples_per_second, 1);
+    }
+    if (event->type == VIRTIO_PERF_TYPE_VCPU) {
+        return 1;
+    }
+    if (event->flags & VIRTIO_PERF_EVENT_HOST) {
+        return MIN_HOST_PERIOD;
+    }
+    if (event->type == VIRTIO_PERF_TYPE_HARDWARE &&
+        event->config != VIRTIO_PERF_HW_CACHE_REFERENCES &&
+        event->config != VIRTIO_PERF_HW_CACHE_MISSES &&
+        event->config != VIRTIO_PERF_HW_BRANCH_MISSES) {
+        return MIN_BUSY_PERIOD;
+    }
+    return MIN_HARDWARE_PERIOD;
+}
+
+/* Starts a new period from the present value. */
+static void program(VPerfMeter *meter, uint64_t period)
+{
+    /* A software event takes up a new period only as it is scheduled in. */
+    bool restart = meter->enabled && !vperf_event_needs_slot(&meter->event) &&
+                   !is_clock(&meter->event);
+
+    meter->programmed = period;
+    if (restart) {
+        vperf_meter_enable(meter, false);
+    }
+    control(meter, PERF_EVENT_IOC_PERIOD, &period);
+    if (restart) {
+        vperf_meter_enable(meter, true);
+    }
+}
+
+void vperf_meter_set_period(VPerfMeter *meter, uint64_t deadline,
+                            uint64_t period)
+{
+    uint64_t least = vperf_event_needs_slot(&meter->event) ?
+                     MIN_HARDWARE_PERIOD : 1;
+    struct virtio_perf_reading now;
+    uint64_t first = 0;
+
+    meter->period = MIN(period, VPERF_PERIOD_NEVER);
+    if (!period) {
+        program(meter, VPERF_PERIOD_NEVER);
+        return;
+    }
+    if (vperf_meter_read(meter, &now) && deadline > now.value) {
+        first = MIN(deadline - now.value, VPERF_PERIOD_NEVER);
+    }
+    first = MAX(first, MAX(least, meter->floor));
+    /* Starting the floor afresh at each request could put it off for ever. */
+    if (first != meter->floor || first != meter->programmed) {
+        program(meter, first);
+    }
+}
+
+/*
+ * Stretching the period, rather than pausing the event, keeps the count whole
+ * and the samples evenly spread.
+ */
+static void stretch(VPerfMeter *meter)
+{
+    meter->floor = MIN(2 * MAX(meter->floor, meter->period),
+                       VPERF_PERIOD_NEVER);
+}
+
+static bool admit(VPerfMeter *meter, VPerfRate *rate)
+{
+    int64_t now = g_get_monotonic_time();
+
+    if (meter->floor && vperf_rate_is_rested(rate, now)) {
+        meter->floor = meter->floor / 2 > meter->period ? meter->floor / 2 : 0;
+    }
+    if (vperf_rate_take(rate, now)) {
+        stretch(meter);
+        meter->lost++;
+        return false;
+    }
+    return true;
+}
+
+static uint8_t context(const VPerfEvent *event, const HostRecord *record)
+{
+    unsigned mode = record->header.misc & PERF_RECORD_MISC_CPUMODE_MASK;
+
+    if (event->flags & VIRTIO_PERF_EVENT_HOST) {
+        return mode == PERF_RECORD_MISC_USER ? VIRTIO_PERF_CONTEXT_VMM :
+                                               VIRTIO_PERF_CONTEXT_HOST_KERNEL;
+    }
+    if (event->flags & VIRTIO_PERF_EVENT_KERNEL) {
+        return VIRTIO_PERF_CONTEXT_GUEST_KERNEL;
+    }
+    return event->flags & VIRTIO_PERF_EVENT_USER ?
+           VIRTIO_PERF_CONTEXT_GUEST_USER : VIRTIO_PERF_CONTEXT_UNKNOWN;
+}
+
+static void describe(const VPerfMeter *meter, const HostRecord *record,
+                     struct virtio_perf_sample *sample)
+{
+    struct virtio_perf_reading sum;
+
+    *sample = (struct virtio_perf_sample) {
+        .type = VIRTIO_PERF_RECORD_SAMPLE,
+        .context = context(&meter->event, record),
+        .flags = meter->floor > meter->period ?
+                 VIRTIO_PERF_SAMPLE_THROTTLED : 0,
+        .host_cpu = meter->event.flags & VIRTIO_PERF_EVENT_HOST ?
+                    record->sample.cpu : VIRTIO_PERF_NO_HOST_CPU,
+        .value = record->sample.reading.value,
+        .period = meter->programmed,
+    };
+    if (meter->parts > 1 && vperf_meter_read(meter, &sum)) {
+        sample->value = sum.value;
+    }
+}
+
+bool vperf_meter_next_sample(VPerfMeter *meter, VPerfRate *rate,
+                             struct virtio_perf_sample *sample)
+{
+    HostRecord record;
+
+    while (vperf_ring_read(meter->ring, &record, sizeof(record))) {
+        bool admitted = false;
+
+        if (!meter->period) {
+            continue;
+        }
+        switch (record.header.type) {
+        case PERF_RECORD_SAMPLE:
+            admitted = admit(meter, rate);
+            break;
+        case PERF_RECORD_LOST:
+            meter->lost += record.lost.count;
+            break;
+        case PERF_RECORD_THROTTLE:
+            /* The kernel has stopped the count; a new period restarts it. */
+            stretch(meter);
+            meter->programmed = 0;
+            break;
+        default:
+            break;
+        }
+        if (meter->programmed != MAX(meter->period, meter->floor)) {
+            program(meter, MAX(meter->period, meter->floor));
+        }
+        if (admitted) {
+            describe(meter, &record, sample);
+            return true;
+        }
+    }
+    return false;
+}

@@ -1,0 +1,50 @@
+/* SPDX-License-Identifier: GPL-2.0-or-later */
+/* A counter on one vCPU: its host events and, if it samples, their ring. */
+#ifndef VPERF_METER_H
+#define VPERF_METER_H
+
+#include "host.h"
+#include "rate.h"
+#include "ring.h"
+
+typedef struct VPerfMeter {
+    VPerfEvent event;
+    unsigned parts;
+    int fds[VPERF_MAX_CORE_TYPES];
+    bool enabled;
+
+    VPerfRing *ring;
+    uint64_t period;        /* what the guest asked for; 0 for no samples */
+    uint64_t floor;         /* the least period that the rate allows, or 0 */
+    uint64_t programmed;    /* what the host events have */
+    uint64_t lost;          /* since the last sample that the guest got */
+} VPerfMeter;
+
+/* Closes the descriptors. */
+void vperf_meter_free(VPerfMeter *meter);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(VPerfMeter, vperf_meter_free)
+
+/* Maps the ring, and has each sample signal the thread unless signal is 0. */
+bool vperf_meter_prepare_sampling(VPerfMeter *meter, pid_t thread, int signal,
+                                  GError **error);
+
+void vperf_meter_enable(VPerfMeter *meter, bool enable);
+
+/* Sets the value and times, or nothing if the host fails. */
+bool vperf_meter_read(const VPerfMeter *meter,
+                      struct virtio_perf_reading *reading);
+
+/* The shortest period at which a guest still gets its own work done. */
+uint64_t vperf_min_period(const VPerfEvent *event, uint32_t samples_per_second);
+
+void vperf_meter_set_period(VPerfMeter *meter, uint64_t deadline,
+                            uint64_t period);
+
+/*
+ * Takes the next sample that the rate allows, and adds the rest to
+ * meter->lost. Fills in all but counter, lost and ip.
+ */
+bool vperf_meter_next_sample(VPerfMeter *meter, VPerfRate *rate,
+                             struct virtio_perf_sample *sample);
+
+#endif

@@ -1,0 +1,31 @@
+/* SPDX-License-Identifier: GPL-2.0-or-later */
+#include "rate.h"
+
+#include <glib.h>
+
+#define NS_PER_US 1000
+#define NS_PER_SECOND 1000000000
+
+void vperf_rate_set(VPerfRate *rate, uint32_t per_second, uint32_t burst)
+{
+    rate->interval_ns = NS_PER_SECOND / MAX(per_second, 1);
+    rate->burst_ns = rate->interval_ns * (MAX(burst, 1) - 1);
+}
+
+int64_t vperf_rate_take(VPerfRate *rate, int64_t now)
+{
+    int64_t now_ns = now * NS_PER_US;
+    int64_t start_ns = MAX(rate->paid_until_ns, now_ns);
+    int64_t wait_ns = start_ns - rate->burst_ns - now_ns;
+
+    if (wait_ns > 0) {
+        return (wait_ns + NS_PER_US - 1) / NS_PER_US;
+    }
+    rate->paid_until_ns = start_ns + rate->interval_ns;
+    return 0;
+}
+
+bool vperf_rate_is_rested(const VPerfRate *rate, int64_t now)
+{
+    return rate->paid_until_ns <= now * NS_PER_US;
+}

@@ -1,0 +1,107 @@
+/* SPDX-License-Identifier: GPL-2.0-or-later */
+/* What the session-*.c files share. */
+#ifndef VPERF_SESSION_PRIVATE_H
+#define VPERF_SESSION_PRIVATE_H
+
+#include "broker-client.h"
+#include "meter.h"
+#include "session.h"
+
+#define VPERF_BIT(counter) (1ULL << (counter))
+
+/* Takes the lowest counter out of a bitmap that is not empty. */
+static inline unsigned vperf_take_counter(uint64_t *bitmap)
+{
+    unsigned counter = __builtin_ctzll(*bitmap);
+
+    *bitmap &= *bitmap - 1;
+    return counter;
+}
+
+typedef struct VPerfVcpu {
+    pid_t thread;           /* as the VMM last said */
+    pid_t meter_thread;     /* the one that the meters are on */
+    int pair;               /* or -1 */
+    uint64_t armed;
+    VPerfRate sample_rate;
+    /* NULL where a counter is closed or stopped. */
+    VPerfMeter *meters[VIRTIO_PERF_MAX_COUNTERS];
+} VPerfVcpu;
+
+struct VPerfSession {
+    VPerfSessionConfig config;
+    VPerfPage *pages;
+    int sample_fd;
+
+    /* Held throughout a slow function, and taken before lock. */
+    GMutex slow_lock;
+    VPerfHost host;
+    bool host_is_probed;
+    int pages_fd;
+    bool filler_failed;
+    VPerfRate log_rate;
+    unsigned unlogged;
+
+    /*
+     * Guards the rest. What only slow functions change, they may read without
+     * it: all but armed, thread, the rates, the statistics and a meter's
+     * sampling state.
+     */
+    GMutex lock;
+    VPerfPolicy *policy;
+    VPerfBroker *broker;
+    bool kernel_filler;
+    unsigned slots;
+    uint64_t open;          /* bitmaps of counters */
+    uint64_t sampling;
+    uint64_t in_slots;
+    VPerfCounterStatus counters[VIRTIO_PERF_MAX_COUNTERS];
+    uint64_t min_periods[VIRTIO_PERF_MAX_COUNTERS];
+    unsigned descriptors;
+    unsigned rings;
+    VPerfVcpu *vcpus;
+    int *pair_vcpus;
+    VPerfRate request_rate;
+    bool request_is_waiting;
+    VPerfTotals totals;
+    char *last_refusal;
+};
+
+#define VPERF_LOCK_GUARD(mutex) \
+    G_GNUC_UNUSED g_autoptr(GMutexLocker) G_PASTE(guard, __LINE__) = \
+        g_mutex_locker_new(mutex)
+
+/* Functions below need slow_lock and not lock, unless they say otherwise. */
+
+/* session.c */
+void vperf_session_log(VPerfSession *session, const char *format, ...)
+    G_GNUC_PRINTF(2, 3);
+bool vperf_session_allows(VPerfSession *session, const VPerfEvent *event,
+                          VPerfDenial *denial);
+void vperf_session_apply_limits(VPerfSession *session);
+
+/* session-counter.c */
+int vperf_session_open_counter(VPerfSession *session, const VPerfEvent *event,
+                               GError **error);
+void vperf_session_end_counter(VPerfSession *session, unsigned counter,
+                               uint32_t state);
+void vperf_session_attach(VPerfSession *session, unsigned vcpu, unsigned pair);
+/* The thread of an attached vCPU, or 0 if it has none any more. */
+pid_t vperf_session_live_thread(VPerfSession *session, unsigned vcpu);
+
+/* session-broker.c */
+void vperf_session_probe_host(VPerfSession *session);
+int vperf_session_open_part(VPerfSession *session, const VPerfEvent *event,
+                            unsigned part, pid_t thread, GError **error);
+void vperf_session_bind_vcpu(VPerfSession *session, unsigned vcpu);
+void vperf_session_bind_counter(VPerfSession *session, unsigned counter);
+void vperf_session_unbind_counter(VPerfSession *session, unsigned counter);
+
+/* session-request.c; needs no lock. */
+bool vperf_request_is_well_formed(const struct virtio_perf_request *request,
+                                  size_t size);
+
+/* session-vcpu.c; needs lock. */
+void vperf_session_arm(VPerfSession *session, unsigned vcpu, uint64_t counters);
+
+#endif

@@ -1,0 +1,204 @@
+/* SPDX-License-Identifier: GPL-2.0-or-later */
+/* The requestq's requests. */
+#include "session-private.h"
+
+#include <string.h>
+
+typedef struct virtio_perf_request Request;
+typedef struct virtio_perf_response Response;
+
+bool vperf_request_is_well_formed(const Request *request, size_t size)
+{
+    static const uint8_t zeros[sizeof(request->payload)];
+    bool has_counter = false;
+    size_t used = 0;
+
+    if (size != sizeof(*request) || request->reserved) {
+        return false;
+    }
+    switch (request->op) {
+    case VIRTIO_PERF_OP_LIST:
+        break;
+    case VIRTIO_PERF_OP_ATTACH:
+        used = sizeof(request->attach);
+        break;
+    case VIRTIO_PERF_OP_OPEN:
+        used = sizeof(request->open);
+        break;
+    case VIRTIO_PERF_OP_CLOSE:
+        has_counter = true;
+        break;
+    case VIRTIO_PERF_OP_ARM:
+        used = sizeof(request->arm);
+        break;
+    case VIRTIO_PERF_OP_SET_PERIOD:
+        has_counter = true;
+        used = sizeof(request->set_period);
+        break;
+    default:
+        return true;
+    }
+    return request->counter < (has_counter ? VIRTIO_PERF_MAX_COUNTERS : 1) &&
+           !memcmp(request->payload + used, zeros, sizeof(zeros) - used);
+}
+
+static void fail(Response *response, uint32_t status, const char *reason)
+{
+    response->status = status;
+    g_strlcpy(response->reason, reason, sizeof(response->reason));
+}
+
+static void refuse(VPerfSession *session, Response *response, uint32_t status,
+                   const char *for_guest, const char *for_operator)
+{
+    fail(response, status, for_guest);
+    vperf_session_log(session, "%s", for_operator);
+
+    g_mutex_lock(&session->lock);
+    g_free(session->last_refusal);
+    session->last_refusal = g_strdup(for_operator);
+    g_mutex_unlock(&session->lock);
+}
+
+static uint64_t allowed_events(VPerfSession *session, uint32_t type,
+                               uint32_t flags, uint64_t countable)
+{
+    uint64_t allowed = 0;
+
+    while (countable) {
+        VPerfEvent event = { type, flags, vperf_take_counter(&countable) };
+
+        if (vperf_event_is_valid(&event) &&
+            vperf_session_allows(session, &event, NULL)) {
+            allowed |= VPERF_BIT(event.config);
+        }
+    }
+    return allowed;
+}
+
+static void serve_list(VPerfSession *session, Response *response)
+{
+    vperf_session_probe_host(session);
+    response->list.slots = session->slots;
+    response->list.vcpu_events = allowed_events(session, VIRTIO_PERF_TYPE_VCPU,
+                                                0, session->host.vcpu_events);
+    if (session->slots) {
+        response->list.hardware_events =
+            allowed_events(session, VIRTIO_PERF_TYPE_HARDWARE,
+                           VIRTIO_PERF_EVENT_USER | VIRTIO_PERF_EVENT_KERNEL,
+                           session->host.hardware_events);
+        g_strlcpy(response->list.model, session->host.model,
+                  sizeof(response->list.model));
+    }
+}
+
+static void serve_attach(VPerfSession *session, const Request *request,
+                         Response *response)
+{
+    if (request->attach.vcpu >= session->config.max_vcpus ||
+        request->attach.pair >= session->config.max_vcpus) {
+        fail(response, VIRTIO_PERF_S_INVALID, "no such vCPU or queue pair");
+        return;
+    }
+    vperf_session_attach(session, request->attach.vcpu, request->attach.pair);
+}
+
+static void serve_open(VPerfSession *session, const VPerfEvent *event,
+                       Response *response)
+{
+    g_auto(VPerfDenial) denial = { 0 };
+    g_autoptr(GError) error = NULL;
+    int counter;
+
+    if (!vperf_event_is_valid(event)) {
+        fail(response, VIRTIO_PERF_S_INVALID, "no such event");
+        return;
+    }
+    vperf_session_probe_host(session);
+    if (!vperf_session_allows(session, event, &denial)) {
+        refuse(session, response, VIRTIO_PERF_S_DENIED, denial.for_guest,
+               denial.for_operator);
+        return;
+    }
+    counter = vperf_session_open_counter(session, event, &error);
+    if (counter < 0) {
+        g_autofree char *name = vperf_event_name(event);
+        g_autofree char *reason = g_strdup_printf("event \"%s\": %s", name,
+                                                  error->message);
+
+        refuse(session, response, error->code, reason, reason);
+        return;
+    }
+    response->open.counter = counter;
+    response->open.min_period = session->min_periods[counter];
+}
+
+static void serve_close(VPerfSession *session, unsigned counter,
+                        Response *response)
+{
+    if (!(session->open & VPERF_BIT(counter))) {
+        fail(response, VIRTIO_PERF_S_INVALID, "the counter is not open");
+        return;
+    }
+    vperf_session_end_counter(session, counter, VIRTIO_PERF_STATE_CLOSED);
+}
+
+static void serve(VPerfSession *session, const Request *request,
+                  Response *response)
+{
+    switch (request->op) {
+    case VIRTIO_PERF_OP_LIST:
+        serve_list(session, response);
+        break;
+    case VIRTIO_PERF_OP_ATTACH:
+        serve_attach(session, request, response);
+        break;
+    case VIRTIO_PERF_OP_OPEN:
+        serve_open(session, &request->open, response);
+        break;
+    case VIRTIO_PERF_OP_CLOSE:
+        serve_close(session, request->counter, response);
+        break;
+    default:
+        fail(response, VIRTIO_PERF_S_UNKNOWN_OP, "no such operation");
+        break;
+    }
+}
+
+static void tally(VPerfSession *session, uint32_t status)
+{
+    VPerfTotals *totals = &session->totals;
+    VPERF_LOCK_GUARD(&session->lock);
+
+    totals->requests++;
+    totals->invalid_requests += status == VIRTIO_PERF_S_INVALID ||
+                                status == VIRTIO_PERF_S_UNKNOWN_OP;
+    totals->denials += status == VIRTIO_PERF_S_DENIED;
+    totals->host_failures += status == VIRTIO_PERF_S_CANNOT_COUNT;
+    totals->limit_refusals += status == VIRTIO_PERF_S_LIMIT;
+}
+
+void vperf_session_request(VPerfSession *session, const Request *request,
+                           size_t size, Response *response)
+{
+    VPERF_LOCK_GUARD(&session->slow_lock);
+
+    memset(response, 0, sizeof(*response));
+    if (vperf_request_is_well_formed(request, size)) {
+        serve(session, request, response);
+    } else {
+        fail(response, VIRTIO_PERF_S_INVALID, "malformed request");
+    }
+    tally(session, response->status);
+}
+
+int64_t vperf_session_admit(VPerfSession *session)
+{
+    VPERF_LOCK_GUARD(&session->lock);
+    int64_t wait = vperf_rate_take(&session->request_rate,
+                                   g_get_monotonic_time());
+
+    session->totals.throttled_requests += wait && !session->request_is_waiting;
+    session->request_is_waiting = wait != 0;
+    return wait;
+}

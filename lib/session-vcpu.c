@@ -1,0 +1,212 @@
+/* SPDX-License-Identifier: GPL-2.0-or-later */
+/* What a running vCPU waits for: cpuq requests, snapshots and samples. */
+#include "session-private.h"
+
+#include <string.h>
+#include <sys/epoll.h>
+
+/*
+ * The BPF program may be walking the list as it changes. It reads the count
+ * first, so in this order it misses no counter that stays.
+ */
+static void unlist(VPerfPage *page, unsigned counter)
+{
+    uint8_t *place = memchr(page->armed, counter, page->armed_count);
+    unsigned last = page->armed_count - 1;
+
+    *place = page->armed[last];
+    __atomic_store_n(&page->armed_count, last, __ATOMIC_RELEASE);
+}
+
+static void enlist(VPerfPage *page, unsigned counter)
+{
+    page->armed[page->armed_count] = counter;
+    __atomic_store_n(&page->armed_count, page->armed_count + 1,
+                     __ATOMIC_RELEASE);
+}
+
+void vperf_session_arm(VPerfSession *session, unsigned vcpu, uint64_t counters)
+{
+    VPerfVcpu *it = &session->vcpus[vcpu];
+    VPerfPage *page = &session->pages[vcpu];
+
+    /* Disarm first: the host may have no counter to spare. */
+    for (uint64_t leaving = it->armed & ~counters; leaving;) {
+        unsigned counter = vperf_take_counter(&leaving);
+
+        unlist(page, counter);
+        vperf_meter_enable(it->meters[counter], false);
+        it->armed &= ~VPERF_BIT(counter);
+    }
+    for (uint64_t coming = counters & ~it->armed; coming;) {
+        unsigned counter = vperf_take_counter(&coming);
+
+        if (it->meters[counter]) {
+            vperf_meter_enable(it->meters[counter], true);
+            enlist(page, counter);
+            it->armed |= VPERF_BIT(counter);
+        }
+    }
+}
+
+static uint32_t serve_arm(VPerfSession *session, unsigned vcpu,
+                          uint64_t counters)
+{
+    if (counters & ~session->open) {
+        return VIRTIO_PERF_S_INVALID;
+    }
+    if (__builtin_popcountll(counters & session->in_slots) > session->slots) {
+        session->totals.limit_refusals++;
+        return VIRTIO_PERF_S_LIMIT;
+    }
+    vperf_session_arm(session, vcpu, counters);
+    return VIRTIO_PERF_S_OK;
+}
+
+static uint32_t serve_set_period(VPerfSession *session, unsigned vcpu,
+                                 const struct virtio_perf_request *request)
+{
+    unsigned counter = request->counter;
+    VPerfVcpu *it = &session->vcpus[vcpu];
+    uint64_t period = request->set_period.period;
+    uint64_t least = session->min_periods[counter];
+
+    if (!(session->open & VPERF_BIT(counter)) ||
+        !(session->counters[counter].event.flags &
+          VIRTIO_PERF_EVENT_SAMPLING)) {
+        return VIRTIO_PERF_S_INVALID;
+    }
+    if (it->meters[counter]) {
+        vperf_meter_set_period(it->meters[counter],
+                               request->set_period.deadline,
+                               period ? MAX(period, least) : 0);
+    }
+    return VIRTIO_PERF_S_OK;
+}
+
+uint32_t vperf_session_cpu_request(VPerfSession *session, unsigned pair,
+                                   const struct virtio_perf_request *request,
+                                   size_t size)
+{
+    VPERF_LOCK_GUARD(&session->lock);
+    int vcpu = pair < session->config.max_vcpus ? session->pair_vcpus[pair]
+                                                : -1;
+    uint32_t status;
+
+    if (vcpu < 0 || !vperf_request_is_well_formed(request, size)) {
+        status = VIRTIO_PERF_S_INVALID;
+    } else if (request->op == VIRTIO_PERF_OP_ARM) {
+        status = serve_arm(session, vcpu, request->arm.counters);
+    } else if (request->op == VIRTIO_PERF_OP_SET_PERIOD) {
+        status = serve_set_period(session, vcpu, request);
+    } else {
+        status = VIRTIO_PERF_S_UNKNOWN_OP;
+    }
+    session->totals.invalid_requests += status == VIRTIO_PERF_S_INVALID ||
+                                        status == VIRTIO_PERF_S_UNKNOWN_OP;
+    return status;
+}
+
+int vperf_session_pair_vcpu(VPerfSession *session, unsigned pair)
+{
+    VPERF_LOCK_GUARD(&session->lock);
+
+    return pair < session->config.max_vcpus ? session->pair_vcpus[pair] : -1;
+}
+
+void vperf_session_snapshot(VPerfSession *session, unsigned vcpu)
+{
+    VPerfVcpu *it = &session->vcpus[vcpu];
+    struct virtio_perf_page *page = &session->pages[vcpu].guest;
+    VPERF_LOCK_GUARD(&session->lock);
+
+    for (uint64_t armed = it->armed; armed;) {
+        unsigned counter = vperf_take_counter(&armed);
+
+        vperf_meter_read(it->meters[counter], &page->readings[counter]);
+    }
+    __atomic_store_n(&page->sequence, page->sequence + 1, __ATOMIC_RELEASE);
+}
+
+static void drain_meter(VPerfSession *session, VPerfVcpu *vcpu,
+                        unsigned counter, VPerfDeliver *deliver, void *opaque)
+{
+    VPerfCounterStatus *status = &session->counters[counter];
+    VPerfMeter *meter = vcpu->meters[counter];
+    uint64_t lost = -(uint64_t)meter->lost;
+    struct virtio_perf_sample sample;
+
+    while (vperf_meter_next_sample(meter, &vcpu->sample_rate, &sample)) {
+        sample.counter = counter;
+        sample.lost = MIN(meter->lost, UINT32_MAX);
+        if (!deliver(opaque, vcpu->pair, &sample)) {
+            meter->lost++;
+            continue;
+        }
+        lost += meter->lost;
+        meter->lost = 0;
+        status->samples++;
+        session->totals.samples++;
+        session->totals.throttled_samples +=
+            !!(sample.flags & VIRTIO_PERF_SAMPLE_THROTTLED);
+    }
+    lost += meter->lost;
+    status->lost_samples += lost;
+    session->totals.lost_samples += lost;
+}
+
+/* The counters that have samples waiting on a vCPU. Needs lock. */
+static uint64_t waiting(VPerfSession *session, const VPerfVcpu *vcpu)
+{
+    uint64_t found = 0;
+
+    for (uint64_t sampling = vcpu->armed & session->sampling; sampling;) {
+        unsigned counter = vperf_take_counter(&sampling);
+
+        if (!vperf_ring_is_empty(vcpu->meters[counter]->ring)) {
+            found |= VPERF_BIT(counter);
+        }
+    }
+    return found;
+}
+
+void vperf_session_drain(VPerfSession *session, unsigned vcpu,
+                         VPerfDeliver *deliver, void *opaque)
+{
+    VPerfVcpu *it = &session->vcpus[vcpu];
+    VPERF_LOCK_GUARD(&session->lock);
+
+    for (uint64_t counters = waiting(session, it); counters;) {
+        drain_meter(session, it, vperf_take_counter(&counters), deliver,
+                    opaque);
+    }
+}
+
+int vperf_session_sample_fd(VPerfSession *session)
+{
+    return session->sample_fd;
+}
+
+void vperf_session_poll(VPerfSession *session,
+                        void (*ready)(void *opaque, unsigned vcpu),
+                        void *opaque)
+{
+    struct epoll_event events[VIRTIO_PERF_MAX_COUNTERS];
+
+    /*
+     * This only quiets the descriptor. A perf event is readable just once for
+     * each wake-up, and the caller's poll has used that up, so ask the rings.
+     */
+    epoll_wait(session->sample_fd, events, G_N_ELEMENTS(events), 0);
+
+    for (unsigned vcpu = 0; vcpu < session->config.max_vcpus; vcpu++) {
+        uint64_t counters;
+
+        g_mutex_lock(&session->lock);
+        counters = waiting(session, &session->vcpus[vcpu]);
+        g_mutex_unlock(&session->lock);
+        if (counters) {
+            ready(opaque, vcpu);
+        }
+    }
+}

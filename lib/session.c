@@ -1,0 +1,207 @@
+/* SPDX-License-Identifier: GPL-2.0-or-later */
+/* A session's life, policy and status. */
+#include "session-private.h"
+
+#include <errno.h>
+#include <sys/epoll.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+/* Enough for all the refusals of one "perf stat -ddd", then a trickle. */
+#define LOG_BURST 20
+#define LOG_LINES_PER_SECOND 1
+
+/* A second's worth of requests, but only 10 ms of samples, may come at once. */
+#define SAMPLE_BURSTS_PER_SECOND 100
+#define MIN_SAMPLE_BURST 8
+
+VPerfSession *vperf_session_new(const VPerfSessionConfig *config,
+                                VPerfPolicy *policy, GError **error)
+{
+    VPerfSession *session = g_new0(VPerfSession, 1);
+
+    session->config = *config;
+    session->config.guest_model = g_strdup(config->guest_model);
+    session->config.broker_path = g_strdup(config->broker_path);
+    session->policy = policy;
+    session->pages_fd = -1;
+    g_mutex_init(&session->slow_lock);
+    g_mutex_init(&session->lock);
+    session->vcpus = g_new0(VPerfVcpu, config->max_vcpus);
+    session->pair_vcpus = g_new(int, config->max_vcpus);
+    for (unsigned i = 0; i < config->max_vcpus; i++) {
+        session->vcpus[i].pair = -1;
+        session->pair_vcpus[i] = -1;
+    }
+    vperf_rate_set(&session->log_rate, LOG_LINES_PER_SECOND, LOG_BURST);
+    vperf_session_apply_limits(session);
+
+    session->sample_fd = epoll_create1(EPOLL_CLOEXEC);
+    session->pages = mmap(NULL, VPERF_PAGES_SIZE(config->max_vcpus),
+                          PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS,
+                          -1, 0);
+    if (session->sample_fd < 0 || session->pages == MAP_FAILED) {
+        g_set_error(error, VPERF_ERROR, VIRTIO_PERF_S_LIMIT,
+                    "cannot set up the counters: %s", g_strerror(errno));
+        vperf_session_free(session);
+        return NULL;
+    }
+    return session;
+}
+
+void vperf_session_free(VPerfSession *session)
+{
+    if (session->pages != MAP_FAILED) {
+        vperf_session_reset(session);
+        munmap(session->pages, VPERF_PAGES_SIZE(session->config.max_vcpus));
+    }
+    if (session->sample_fd >= 0) {
+        close(session->sample_fd);
+    }
+    if (session->pages_fd >= 0) {
+        close(session->pages_fd);
+    }
+    g_clear_pointer(&session->broker, vperf_broker_free);
+    vperf_policy_free(session->policy);
+    g_mutex_clear(&session->slow_lock);
+    g_mutex_clear(&session->lock);
+    g_free((char *)session->config.guest_model);
+    g_free((char *)session->config.broker_path);
+    g_free(session->last_refusal);
+    g_free(session->pair_vcpus);
+    g_free(session->vcpus);
+    g_free(session);
+}
+
+VPerfPage *vperf_session_pages(VPerfSession *session)
+{
+    return session->pages;
+}
+
+void vperf_session_set_thread(VPerfSession *session, unsigned vcpu,
+                              pid_t thread)
+{
+    VPERF_LOCK_GUARD(&session->lock);
+
+    session->vcpus[vcpu].thread = thread;
+}
+
+void vperf_session_reset(VPerfSession *session)
+{
+    VPERF_LOCK_GUARD(&session->slow_lock);
+
+    for (uint64_t open = session->open; open;) {
+        vperf_session_end_counter(session, vperf_take_counter(&open),
+                                  VIRTIO_PERF_STATE_CLOSED);
+    }
+    g_mutex_lock(&session->lock);
+    for (unsigned i = 0; i < session->config.max_vcpus; i++) {
+        session->vcpus[i].pair = -1;
+        session->pair_vcpus[i] = -1;
+    }
+    session->request_is_waiting = false;
+    g_mutex_unlock(&session->lock);
+}
+
+void vperf_session_log(VPerfSession *session, const char *format, ...)
+{
+    g_autoptr(GString) message = NULL;
+    va_list arguments;
+
+    if (!session->config.log) {
+        return;
+    }
+    if (vperf_rate_take(&session->log_rate, g_get_monotonic_time())) {
+        session->unlogged++;
+        return;
+    }
+    message = g_string_new(NULL);
+    va_start(arguments, format);
+    g_string_vprintf(message, format, arguments);
+    va_end(arguments);
+    if (session->unlogged) {
+        g_string_append_printf(message, " (%u earlier messages suppressed)",
+                               session->unlogged);
+        session->unlogged = 0;
+    }
+    session->config.log(session->config.opaque, message->str);
+}
+
+bool vperf_session_allows(VPerfSession *session, const VPerfEvent *event,
+                          VPerfDenial *denial)
+{
+    VPerfModels models = {
+        .host = session->host.model,
+        .guest = session->config.guest_model ?: session->host.model,
+    };
+
+    return vperf_policy_allows(session->policy, event, &models, denial);
+}
+
+void vperf_session_apply_limits(VPerfSession *session)
+{
+    const VPerfLimits *limits = vperf_policy_limits(session->policy);
+    unsigned slots = session->config.kvm ? session->host.slots : 0;
+    uint32_t samples = limits->samples_per_vcpu_second;
+    VPERF_LOCK_GUARD(&session->lock);
+
+    session->slots = slots - MIN(slots, limits->host_reserve);
+    vperf_rate_set(&session->request_rate, limits->requests_per_second,
+                   limits->requests_per_second);
+    for (unsigned i = 0; i < session->config.max_vcpus; i++) {
+        vperf_rate_set(&session->vcpus[i].sample_rate, samples,
+                       MAX(samples / SAMPLE_BURSTS_PER_SECOND,
+                           MIN(samples, MIN_SAMPLE_BURST)));
+    }
+}
+
+void vperf_session_set_policy(VPerfSession *session, VPerfPolicy *policy)
+{
+    VPERF_LOCK_GUARD(&session->slow_lock);
+
+    g_mutex_lock(&session->lock);
+    vperf_policy_free(session->policy);
+    session->policy = policy;
+    g_mutex_unlock(&session->lock);
+    vperf_session_apply_limits(session);
+
+    for (uint64_t open = session->open; open;) {
+        VPerfCounterStatus *it = &session->counters[vperf_take_counter(&open)];
+        g_auto(VPerfDenial) denial = { 0 };
+
+        if (!it->stopped &&
+            !vperf_session_allows(session, &it->event, &denial)) {
+            vperf_session_log(session, "counter stopped: %s",
+                              denial.for_operator);
+            vperf_session_end_counter(session, it->counter,
+                                      VIRTIO_PERF_STATE_STOPPED);
+        }
+    }
+}
+
+void vperf_session_get_status(VPerfSession *session, VPerfStatus *status)
+{
+    VPERF_LOCK_GUARD(&session->lock);
+
+    *status = (VPerfStatus) {
+        .policy_path = g_strdup(vperf_policy_path(session->policy)),
+        .last_refusal = g_strdup(session->last_refusal),
+        .limits = *vperf_policy_limits(session->policy),
+        .totals = session->totals,
+        .broker = session->broker != NULL,
+        .kernel_filler = session->kernel_filler,
+        .slots = session->slots,
+        .descriptors = session->descriptors,
+        .locked_memory_kib = session->rings * vperf_ring_size() / 1024,
+    };
+    for (uint64_t open = session->open; open;) {
+        status->counters[status->n_counters++] =
+            session->counters[vperf_take_counter(&open)];
+    }
+}
+
+void vperf_status_clear(VPerfStatus *status)
+{
+    g_clear_pointer(&status->policy_path, g_free);
+    g_clear_pointer(&status->last_refusal, g_free);
+}
