@@ -1,0 +1,178 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/*
+ * Turning snapshots into counts and times.
+ *
+ * The host may give its counters to others at any time. An event then gets
+ * what was counted, and loses the rest of the interval from its running time,
+ * so that perf scales it or shows <not counted>.
+ */
+#include <linux/math64.h>
+#include <linux/sched/clock.h>
+
+#include "pmu.h"
+
+/* A share of an interval, in fixed point. */
+#define WHOLE	BIT_ULL(30)
+
+/* The reading of a counter whose device has gone: no time passes for it. */
+static const struct virtio_perf_reading no_reading;
+
+static void remember(struct vperf_leg *leg)
+{
+	leg->value = le64_to_cpu(leg->reading->value);
+	leg->time_enabled = le64_to_cpu(leg->reading->time_enabled);
+	leg->time_running = le64_to_cpu(leg->reading->time_running);
+}
+
+static s64 counted(const struct vperf_leg *leg)
+{
+	return le64_to_cpu(leg->reading->value) - leg->value;
+}
+
+static s64 enabled_for(const struct vperf_leg *leg)
+{
+	return le64_to_cpu(leg->reading->time_enabled) - leg->time_enabled;
+}
+
+static s64 ran_for(const struct vperf_leg *leg)
+{
+	return le64_to_cpu(leg->reading->time_running) - leg->time_running;
+}
+
+static bool ran_throughout(const struct vperf_leg *leg)
+{
+	return enabled_for(leg) > 0 && ran_for(leg) >= enabled_for(leg);
+}
+
+/*
+ * The host's times leave out a halted vCPU and the guest's do not, so only
+ * their ratio carries over.
+ */
+static u64 running_share(const struct vperf_leg *leg)
+{
+	if (ran_throughout(leg))
+		return WHOLE;
+	if (enabled_for(leg) <= 0 || ran_for(leg) <= 0)
+		return 0;
+	return mul_u64_u64_div_u64(WHOLE, ran_for(leg), enabled_for(leg));
+}
+
+static u64 group_share(struct vperf_cpu *cpu, const struct perf_event *leader)
+{
+	struct vperf_event *ve;
+	u64 share = WHOLE;
+
+	list_for_each_entry(ve, &cpu->added, node) {
+		if (ve->phase != VPERF_RUNNING || ve->event->group_leader != leader)
+			continue;
+		for_each_leg(leg, ve)
+			share = min(share, running_share(leg));
+	}
+	return share;
+}
+
+/* Cuts each member of a group down to the time of the one that ran least. */
+static noinline void account_downtime(struct vperf_cpu *cpu, u64 interval)
+{
+	struct vperf_event *ve;
+
+	list_for_each_entry(ve, &cpu->added, node) {
+		u64 share;
+
+		if (ve->phase != VPERF_RUNNING)
+			continue;
+
+		share = group_share(cpu, ve->event->group_leader);
+		ve->downtime += interval - mul_u64_u64_div_u64(interval, share, WHOLE);
+		ve->ran |= share != 0;
+		for_each_leg(leg, ve) {
+			if (share && counted(leg) > 0)
+				local64_add(mul_u64_u64_div_u64(counted(leg), share,
+								running_share(leg)),
+					    &ve->event->count);
+		}
+	}
+	list_for_each_entry(ve, &cpu->added, node) {
+		if (ve->phase != VPERF_RUNNING)
+			continue;
+		for_each_leg(leg, ve)
+			remember(leg);
+	}
+}
+
+static bool all_ran_throughout(struct vperf_cpu *cpu)
+{
+	struct vperf_event *ve;
+
+	list_for_each_entry(ve, &cpu->added, node) {
+		if (ve->phase != VPERF_RUNNING)
+			continue;
+		for_each_leg(leg, ve) {
+			if (unlikely(!ran_throughout(leg)))
+				return false;
+		}
+	}
+	return true;
+}
+
+/* Brings every running event up to the snapshot that was just taken. */
+void vperf_account(struct vperf_cpu *cpu)
+{
+	u64 now = sched_clock();
+	u64 interval = now - cpu->snapshot_time;
+	struct vperf_event *ve;
+
+	cpu->snapshot_time = now;
+	if (!all_ran_throughout(cpu)) {
+		account_downtime(cpu, interval);
+		return;
+	}
+	list_for_each_entry(ve, &cpu->added, node) {
+		if (ve->phase != VPERF_RUNNING)
+			continue;
+		ve->ran = true;
+		for_each_leg(leg, ve) {
+			local64_add(counted(leg), &ve->event->count);
+			remember(leg);
+		}
+	}
+}
+
+/* Makes the last snapshot the event's starting point. */
+void vperf_account_start(struct vperf_cpu *cpu, struct vperf_event *ve)
+{
+	for_each_leg(leg, ve) {
+		leg->reading = likely(leg->bit) ?
+			       &cpu->link.page->readings[leg->counter->id] : &no_reading;
+		remember(leg);
+	}
+}
+
+static void take_running_time(struct perf_event *event, u64 time)
+{
+	event->total_time_running -= min(time, event->total_time_running);
+}
+
+/*
+ * The core has no way for a PMU to say that an active event did not run, so
+ * take the time back once the core has added it, which moves event->tstamp.
+ */
+void vperf_settle(struct vperf_event *ve)
+{
+	struct perf_event *event = ve->event;
+	u64 elapsed = event->tstamp - ve->settled_at;
+
+	if (!elapsed)
+		return;
+
+	if (unlikely(ve->downtime)) {
+		u64 time = ve->ran ? min(ve->downtime, elapsed) : elapsed;
+
+		take_running_time(event, time);
+		if (ve->times_leader && event->group_leader != event)
+			take_running_time(event->group_leader, time);
+		ve->downtime = 0;
+	}
+	ve->ran = false;
+	ve->settled_at = event->tstamp;
+}

@@ -1,0 +1,47 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+/* What differs between the kernels that the driver builds for. */
+#ifndef VPERF_COMPAT_H
+#define VPERF_COMPAT_H
+
+#include <linux/perf_event.h>
+#include <linux/slab.h>
+#include <linux/version.h>
+#include <linux/virtio_config.h>
+
+#if KERNEL_VERSION(6, 11, 0) <= LINUX_VERSION_CODE
+#define vperf_find_vqs virtio_find_vqs
+#else
+struct virtqueue_info {
+	const char *name;
+	vq_callback_t *callback;
+};
+
+static inline int vperf_find_vqs(struct virtio_device *vdev, unsigned int count,
+				 struct virtqueue **vqs, struct virtqueue_info *info,
+				 struct irq_affinity *spread)
+{
+	vq_callback_t **callbacks = kcalloc(count, sizeof(*callbacks), GFP_KERNEL);
+	const char **names = kcalloc(count, sizeof(*names), GFP_KERNEL);
+	int err = -ENOMEM;
+
+	if (callbacks && names) {
+		for (unsigned int i = 0; i < count; i++) {
+			callbacks[i] = info[i].callback;
+			names[i] = info[i].name;
+		}
+		err = virtio_find_vqs(vdev, count, vqs, callbacks, names, spread);
+	}
+	kfree(callbacks);
+	kfree(names);
+	return err;
+}
+#endif
+
+/* Before 6.2 a PMU without this shares the CPU context of another. */
+#if KERNEL_VERSION(6, 2, 0) <= LINUX_VERSION_CODE
+#define VPERF_PMU_CAP_OWN_CONTEXT 0
+#else
+#define VPERF_PMU_CAP_OWN_CONTEXT PERF_PMU_CAP_HETEROGENEOUS_CPUS
+#endif
+
+#endif

@@ -1,0 +1,189 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/* The device's counters, each opened once and shared by equal events. */
+#include <linux/cpu.h>
+#include <linux/mutex.h>
+#include <linux/slab.h>
+#include <linux/smp.h>
+#include <linux/sysfs.h>
+
+#include "pmu.h"
+
+/* Guards all of the below. */
+static DEFINE_MUTEX(counters_lock);
+static LIST_HEAD(counters);
+static bool device_is_ready;
+static char last_refusal[VIRTIO_PERF_REASON_SIZE + 32];
+static u32 throttled_requests;
+
+static void note_refusal(int err, const char *reason)
+{
+	const char *kind = err == -ENXIO ? "denied" :
+			   err == -ENOSPC ? "over limit" : "host cannot count";
+
+	if (!*reason)
+		return;
+	snprintf(last_refusal, sizeof(last_refusal), "%s: %s\n", kind, reason);
+	pr_notice_ratelimited("%s", last_refusal);
+}
+
+static void note_throttling(void)
+{
+	u32 count = vperf_transport_throttled_requests();
+
+	if (count != throttled_requests)
+		pr_notice_ratelimited("over limit: the host delays requests beyond its requests-per-second\n");
+	throttled_requests = count;
+}
+
+ssize_t vperf_show_last_refusal(char *page)
+{
+	ssize_t length;
+
+	mutex_lock(&counters_lock);
+	length = sysfs_emit(page, "%s", last_refusal);
+	mutex_unlock(&counters_lock);
+	return length;
+}
+
+static bool is_stopped(const struct vperf_counter *counter)
+{
+	const struct virtio_perf_page *page = this_cpu_read(vperf_cpus.link.page);
+
+	return !page || le32_to_cpu(READ_ONCE(page->readings[counter->id].state)) !=
+			VIRTIO_PERF_STATE_OPEN;
+}
+
+static struct vperf_counter *open_counter(const struct virtio_perf_event *spec)
+{
+	struct virtio_perf_request request = {
+		.op = cpu_to_le16(VIRTIO_PERF_OP_OPEN),
+		.open = *spec,
+	};
+	struct virtio_perf_response response;
+	struct vperf_counter *counter;
+	int err;
+
+	counter = kzalloc(sizeof(*counter), GFP_KERNEL);
+	if (!counter)
+		return ERR_PTR(-ENOMEM);
+
+	err = vperf_request(&request, &response);
+	note_throttling();
+	if (err)
+		note_refusal(err, response.reason);
+	else if (le16_to_cpu(response.open.counter) >= VIRTIO_PERF_MAX_COUNTERS)
+		err = -EIO;
+	if (err) {
+		kfree(counter);
+		return ERR_PTR(err);
+	}
+
+	counter->id = le16_to_cpu(response.open.counter);
+	counter->bit = BIT_ULL(counter->id);
+	counter->needs_slot = le32_to_cpu(spec->type) != VIRTIO_PERF_TYPE_VCPU;
+	counter->min_period = le64_to_cpu(response.open.min_period) ?: 1;
+	counter->spec = *spec;
+	refcount_set(&counter->users, 1);
+	list_add(&counter->node, &counters);
+	return counter;
+}
+
+static struct vperf_counter *share_counter(const struct virtio_perf_event *spec)
+{
+	struct vperf_counter *counter;
+
+	list_for_each_entry(counter, &counters, node) {
+		if (!memcmp(&counter->spec, spec, sizeof(*spec)) && !is_stopped(counter)) {
+			refcount_inc(&counter->users);
+			return counter;
+		}
+	}
+	return NULL;
+}
+
+struct vperf_counter *vperf_counter_get(const struct virtio_perf_event *spec)
+{
+	struct vperf_counter *counter = ERR_PTR(-ENODEV);
+
+	mutex_lock(&counters_lock);
+	if (device_is_ready)
+		counter = share_counter(spec) ?: open_counter(spec);
+	mutex_unlock(&counters_lock);
+	return counter;
+}
+
+static bool has_used(int cpu, void *counter)
+{
+	return READ_ONCE(per_cpu(vperf_cpus, cpu).used) &
+	       ((struct vperf_counter *)counter)->bit;
+}
+
+void vperf_counter_put(struct vperf_counter *counter)
+{
+	struct virtio_perf_request request = {
+		.op = cpu_to_le16(VIRTIO_PERF_OP_CLOSE),
+		.counter = cpu_to_le16(counter->id),
+	};
+	struct virtio_perf_response response;
+
+	if (!refcount_dec_and_mutex_lock(&counter->users, &counters_lock))
+		return;
+
+	if (counter->bit) {
+		list_del(&counter->node);
+		/* First, so that no CPU asks to arm what is closed. */
+		on_each_cpu_cond(has_used, vperf_cpu_forget, counter, true);
+		vperf_request(&request, &response);
+	}
+	mutex_unlock(&counters_lock);
+	kfree(counter);
+}
+
+void vperf_counters_start(void)
+{
+	mutex_lock(&counters_lock);
+	device_is_ready = true;
+	mutex_unlock(&counters_lock);
+}
+
+static void unlink_cpu(void *unused)
+{
+	vperf_cpu_set_link(&(struct vperf_link){});
+}
+
+/* Events outlive their device, as events that never run again. */
+void vperf_counters_stop(void)
+{
+	struct vperf_counter *counter;
+	unsigned int cpu;
+
+	cpus_read_lock();
+	on_each_cpu(unlink_cpu, NULL, true);
+	for_each_possible_cpu(cpu)
+		per_cpu(vperf_cpus, cpu).link.page = NULL;
+	cpus_read_unlock();
+
+	mutex_lock(&counters_lock);
+	device_is_ready = false;
+	list_for_each_entry(counter, &counters, node)
+		WRITE_ONCE(counter->bit, 0);
+	INIT_LIST_HEAD(&counters);
+	mutex_unlock(&counters_lock);
+}
+
+void vperf_counters_recheck(void)
+{
+	struct vperf_counter *counter;
+	unsigned int stopped = 0;
+
+	mutex_lock(&counters_lock);
+	list_for_each_entry(counter, &counters, node)
+		stopped += device_is_ready && is_stopped(counter);
+	mutex_unlock(&counters_lock);
+	if (!stopped)
+		return;
+
+	/* Divide the time that they ran from the time that they will not. */
+	on_each_cpu(vperf_cpu_snapshot, NULL, true);
+	pr_notice("denied: the host's new policy has stopped %u running counter(s)\n", stopped);
+}

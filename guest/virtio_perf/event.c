@@ -1,0 +1,274 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/* The PMUs, and what perf_event_open() may ask of them. */
+#include <linux/module.h>
+#include <linux/slab.h>
+
+#include "compat.h"
+#include "pmu.h"
+
+/*
+ * "virtio_perf" always exists. Without a native PMU, "cpu" does too and runs
+ * all events, so that those of both names can share a group.
+ */
+static struct pmu own_pmu, cpu_pmu;
+static bool has_own_pmu, has_cpu_pmu;
+
+static int describe(const struct perf_event_attr *attr, struct virtio_perf_event *spec)
+{
+	u32 type = attr->config2 & VPERF_KIND_MASK;
+	u32 flags = attr->sample_period ? VIRTIO_PERF_EVENT_SAMPLING : 0;
+	u64 config = attr->config;
+
+	/* The device's codes for these are Linux's. */
+	if (attr->type == PERF_TYPE_HARDWARE || attr->type == PERF_TYPE_HW_CACHE) {
+		type = attr->type == PERF_TYPE_HARDWARE ? VIRTIO_PERF_TYPE_HARDWARE :
+							  VIRTIO_PERF_TYPE_CACHE;
+		config &= PERF_HW_EVENT_MASK;
+	}
+	if (type != VIRTIO_PERF_TYPE_VCPU) {
+		flags |= attr->exclude_user ? 0 : VIRTIO_PERF_EVENT_USER;
+		flags |= attr->exclude_kernel ? 0 : VIRTIO_PERF_EVENT_KERNEL;
+	} else if (attr->config2 & VPERF_HYPERVISOR) {
+		return -EINVAL;
+	}
+	spec->type = cpu_to_le32(type);
+	spec->flags = cpu_to_le32(flags);
+	spec->config = cpu_to_le64(config);
+	return 0;
+}
+
+static int check_attr(struct perf_event *event)
+{
+	const struct perf_event_attr *attr = &event->attr;
+
+	/* Ignoring any of these would count something else than was asked for. */
+	if (attr->config1 || attr->config2 & ~(VPERF_KIND_MASK | VPERF_HYPERVISOR))
+		return -EINVAL;
+	if (attr->precise_ip || has_branch_stack(event) || attr->exclude_idle ||
+	    attr->exclude_host || (attr->exclude_user && attr->exclude_kernel))
+		return -EOPNOTSUPP;
+	/* The host's work takes the privilege of the kernel's, and shows as such. */
+	if (attr->config2 & VPERF_HYPERVISOR && attr->exclude_kernel)
+		return -EOPNOTSUPP;
+	if (is_sampling_event(event) && !vperf_transport_can_sample())
+		return -EOPNOTSUPP;
+	return 0;
+}
+
+static int add_leg(struct vperf_event *ve, const struct virtio_perf_event *spec)
+{
+	struct vperf_counter *counter = vperf_counter_get(spec);
+
+	/* To the device an unknown code is invalid; to perf, not supported. */
+	if (IS_ERR(counter))
+		return PTR_ERR(counter) == -EINVAL ? -ENOENT : PTR_ERR(counter);
+
+	ve->legs[ve->nr_legs++].counter = counter;
+	return 0;
+}
+
+static u64 slots_of(struct vperf_event *ve)
+{
+	u64 counters = 0;
+
+	for_each_leg(leg, ve)
+		counters |= leg->counter->needs_slot ? leg->counter->bit : 0;
+	return counters;
+}
+
+static bool join_group(struct perf_event *member, struct vperf_event *ve, u64 *slots)
+{
+	if (member->pmu != ve->event->pmu)
+		return is_software_event(member);
+
+	*slots |= slots_of(member->pmu_private);
+	ve->times_leader = false;
+	return true;
+}
+
+static int check_group(struct vperf_event *ve)
+{
+	struct perf_event *sibling, *leader = ve->event->group_leader;
+	u64 slots = slots_of(ve);
+
+	if (leader != ve->event) {
+		ve->times_leader = leader->attr.read_format & PERF_FORMAT_GROUP;
+		if (!join_group(leader, ve, &slots))
+			return -EINVAL;
+		for_each_sibling_event(sibling, leader) {
+			if (!join_group(sibling, ve, &slots))
+				return -EINVAL;
+		}
+	}
+	/* The host had a counter for it, so it has more than it last said. */
+	if (slots && !READ_ONCE(vperf_offer.slots))
+		vperf_offer_update();
+	return hweight64(slots) <= READ_ONCE(vperf_offer.slots) ? 0 : -EINVAL;
+}
+
+/* A clock's rate is known, so it needs no search for a period. */
+static void fix_clock_period(struct perf_event *event, const struct virtio_perf_event *spec)
+{
+	if (!event->attr.freq || le32_to_cpu(spec->type) != VIRTIO_PERF_TYPE_VCPU ||
+	    le64_to_cpu(spec->config) != VIRTIO_PERF_VCPU_CLOCK)
+		return;
+
+	event->attr.sample_period = div64_u64(NSEC_PER_SEC, event->attr.sample_freq) ?: 1;
+	event->attr.freq = 0;
+	event->hw.sample_period = event->attr.sample_period;
+}
+
+static int open_legs(struct vperf_event *ve)
+{
+	struct perf_event *event = ve->event;
+	struct virtio_perf_event spec;
+	int err;
+
+	err = check_attr(event) ?: describe(&event->attr, &spec) ?: add_leg(ve, &spec);
+	if (!err && event->attr.config2 & VPERF_HYPERVISOR) {
+		spec.flags &= cpu_to_le32(VIRTIO_PERF_EVENT_SAMPLING);
+		spec.flags |= cpu_to_le32(VIRTIO_PERF_EVENT_HOST);
+		err = add_leg(ve, &spec);
+	}
+	if (err)
+		return err;
+
+	fix_clock_period(event, &spec);
+	return check_group(ve);
+}
+
+/* A fork never waits for the host, and never fails for its sake. */
+static void inherit_legs(struct vperf_event *ve, struct vperf_event *parent)
+{
+	ve->times_leader = parent->times_leader;
+	for_each_leg(leg, parent) {
+		refcount_inc(&leg->counter->users);
+		ve->legs[ve->nr_legs++].counter = leg->counter;
+	}
+}
+
+static void free_event(struct vperf_event *ve)
+{
+	for_each_leg(leg, ve)
+		vperf_counter_put(leg->counter);
+	kfree(ve);
+}
+
+static void vperf_event_destroy(struct perf_event *event)
+{
+	free_event(event->pmu_private);
+}
+
+static bool is_for(const struct pmu *pmu, u32 type)
+{
+	return type == pmu->type ||
+	       (pmu == &cpu_pmu && (type == PERF_TYPE_HARDWARE || type == PERF_TYPE_HW_CACHE));
+}
+
+static int vperf_event_init(struct perf_event *event)
+{
+	unsigned int legs = event->attr.config2 & VPERF_HYPERVISOR ? 2 : 1;
+	struct vperf_event *ve;
+	int err = 0;
+
+	if (!is_for(event->pmu, event->attr.type))
+		return -ENOENT;
+	if (event->pmu == &own_pmu && has_cpu_pmu) {
+		/* The core tries again with the new type. */
+		event->attr.type = PERF_TYPE_RAW;
+		return -ENOENT;
+	}
+
+	ve = kzalloc(struct_size(ve, legs, legs), GFP_KERNEL);
+	if (!ve)
+		return -ENOMEM;
+	ve->event = event;
+	INIT_LIST_HEAD(&ve->node);
+
+	if (event->parent)
+		inherit_legs(ve, event->parent->pmu_private);
+	else
+		err = open_legs(ve);
+	if (err) {
+		free_event(ve);
+		return err;
+	}
+	event->pmu_private = ve;
+	event->destroy = vperf_event_destroy;
+	event->hw.state = PERF_HES_STOPPED | PERF_HES_UPTODATE;
+	return 0;
+}
+
+static const struct pmu pmu_template = {
+	.module		= THIS_MODULE,
+	.task_ctx_nr	= perf_hw_context,
+	.capabilities	= VPERF_PMU_CAP_OWN_CONTEXT,
+	.event_init	= vperf_event_init,
+	.pmu_disable	= vperf_pmu_disable,
+	.pmu_enable	= vperf_pmu_enable,
+	.add		= vperf_add,
+	.del		= vperf_del,
+	.start		= vperf_start,
+	.stop		= vperf_stop,
+	.read		= vperf_read,
+	.start_txn	= vperf_start_txn,
+	.commit_txn	= vperf_commit_txn,
+	.cancel_txn	= vperf_cancel_txn,
+};
+
+static bool has_native_pmu(void)
+{
+	struct perf_event_attr attr = {
+		.type = PERF_TYPE_HARDWARE,
+		.config = PERF_COUNT_HW_CPU_CYCLES,
+		.size = sizeof(attr),
+		.disabled = true,
+	};
+	struct perf_event *event;
+
+	event = perf_event_create_kernel_counter(&attr, -1, current, NULL, NULL);
+	if (IS_ERR(event))
+		return PTR_ERR(event) != -ENOENT;
+
+	perf_event_release_kernel(event);
+	return true;
+}
+
+/* For the first device; the PMUs stay, as their events can outlive it. */
+int vperf_pmus_register(void)
+{
+	int err;
+
+	if (has_own_pmu)
+		return 0;
+
+	if (!has_cpu_pmu && !has_native_pmu()) {
+		cpu_pmu = pmu_template;
+		cpu_pmu.attr_groups = vperf_cpu_groups;
+		err = perf_pmu_register(&cpu_pmu, "cpu", PERF_TYPE_RAW);
+		if (err)
+			return err;
+		has_cpu_pmu = true;
+	}
+	own_pmu = pmu_template;
+	own_pmu.attr_groups = vperf_own_groups;
+	err = perf_pmu_register(&own_pmu, KBUILD_MODNAME, -1);
+	has_own_pmu = !err;
+	return err;
+}
+
+void vperf_pmus_unregister(void)
+{
+	if (has_own_pmu)
+		perf_pmu_unregister(&own_pmu);
+	if (has_cpu_pmu)
+		perf_pmu_unregister(&cpu_pmu);
+}
+
+void vperf_pmus_update_sysfs(void)
+{
+	if (has_own_pmu)
+		vperf_sysfs_update(&own_pmu);
+	if (has_cpu_pmu)
+		vperf_sysfs_update(&cpu_pmu);
+}

@@ -1,0 +1,193 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/* Virtio performance monitoring driver: the life of the module and its device. */
+#include <linux/cpuhotplug.h>
+#include <linux/module.h>
+#include <linux/virtio_config.h>
+#include <linux/virtio_ring.h>
+#include <linux/workqueue.h>
+
+#include "pmu.h"
+
+struct vperf_offer vperf_offer;
+static DEFINE_MUTEX(offer_lock);
+
+static struct virtio_device *bound_device;
+static int hotplug_state;
+
+/* Without a device, the offer is empty. */
+int vperf_offer_update(void)
+{
+	struct virtio_perf_request request = { .op = cpu_to_le16(VIRTIO_PERF_OP_LIST) };
+	struct virtio_perf_response response;
+	int err;
+
+	mutex_lock(&offer_lock);
+	err = vperf_request(&request, &response);
+	if (err)
+		memset(&response, 0, sizeof(response));
+
+	WRITE_ONCE(vperf_offer.slots, le16_to_cpu(response.list.slots));
+	vperf_offer.hardware_events = le64_to_cpu(response.list.hardware_events);
+	vperf_offer.vcpu_events = le64_to_cpu(response.list.vcpu_events);
+	strscpy(vperf_offer.model, response.list.model, sizeof(vperf_offer.model));
+	vperf_pmus_update_sysfs();
+	mutex_unlock(&offer_lock);
+	return err;
+}
+
+static void follow_host(struct work_struct *work)
+{
+	vperf_counters_recheck();
+	vperf_offer_update();
+}
+static DECLARE_WORK(config_work, follow_host);
+
+static void vperf_config_changed(struct virtio_device *vdev)
+{
+	schedule_work(&config_work);
+}
+
+/* A CPU without counters is no reason to keep it offline. */
+static int vperf_cpu_online(unsigned int cpu)
+{
+	struct vperf_link link = {};
+	int err = vperf_link_attach(&link);
+
+	if (err)
+		pr_warn("CPU %u cannot count: %pe\n", cpu, ERR_PTR(err));
+
+	local_irq_disable();
+	vperf_cpu_set_link(&link);
+	local_irq_enable();
+	return 0;
+}
+
+static void stop_transport(void)
+{
+	vperf_transport_stop();
+	cancel_work_sync(&config_work);
+	vperf_offer_update();
+}
+
+static int vperf_start_device(struct virtio_device *vdev)
+{
+	int err = vperf_transport_start(vdev, vperf_eventq_interrupt);
+
+	if (err)
+		return err;
+
+	err = vperf_offer_update() ?:
+	      cpuhp_setup_state(CPUHP_AP_ONLINE_DYN, "perf/virtio:online", vperf_cpu_online, NULL);
+	if (err < 0) {
+		stop_transport();
+		return err;
+	}
+	hotplug_state = err;
+	vperf_counters_start();
+	return 0;
+}
+
+static int vperf_stop_device(struct virtio_device *vdev)
+{
+	cpuhp_remove_state_nocalls(hotplug_state);
+	vperf_counters_stop();
+	stop_transport();
+	return 0;
+}
+
+static int vperf_validate(struct virtio_device *vdev)
+{
+	/* The cpuq is used under the scheduler's locks, where nothing can allocate. */
+	__virtio_clear_bit(vdev, VIRTIO_RING_F_INDIRECT_DESC);
+	/* Every notification is wanted, so suppressing them is wasted work. */
+	__virtio_clear_bit(vdev, VIRTIO_RING_F_EVENT_IDX);
+	return virtio_has_feature(vdev, VIRTIO_F_VERSION_1) ? 0 : -ENODEV;
+}
+
+static int vperf_probe(struct virtio_device *vdev)
+{
+	int err;
+
+	if (cmpxchg(&bound_device, NULL, vdev))
+		return dev_err_probe(&vdev->dev, -EBUSY, "only one device can be used\n");
+
+	err = vperf_start_device(vdev);
+	if (!err) {
+		mutex_lock(&offer_lock);
+		err = vperf_pmus_register();
+		mutex_unlock(&offer_lock);
+		if (err)
+			vperf_stop_device(vdev);
+	}
+	if (err) {
+		WRITE_ONCE(bound_device, NULL);
+		return err;
+	}
+	dev_info(&vdev->dev, "%u hardware counters\n", vperf_offer.slots);
+	return 0;
+}
+
+static void vperf_remove(struct virtio_device *vdev)
+{
+	vperf_stop_device(vdev);
+	WRITE_ONCE(bound_device, NULL);
+}
+
+static const struct virtio_device_id id_table[] = {
+	{ VIRTIO_ID_PERF, VIRTIO_DEV_ANY_ID },
+	{}
+};
+MODULE_DEVICE_TABLE(virtio, id_table);
+
+static const unsigned int features[] = {
+#ifdef CONFIG_X86
+	VIRTIO_PERF_F_NMI,
+#endif
+};
+
+static struct virtio_driver vperf_driver = {
+	.driver.name		= KBUILD_MODNAME,
+	.driver.owner		= THIS_MODULE,
+	.id_table		= id_table,
+	.feature_table		= features,
+	.feature_table_size	= ARRAY_SIZE(features),
+	.validate		= vperf_validate,
+	.probe			= vperf_probe,
+	.remove			= vperf_remove,
+	.config_changed		= vperf_config_changed,
+#ifdef CONFIG_PM_SLEEP
+	.freeze			= vperf_stop_device,
+	.restore		= vperf_start_device,
+#endif
+};
+
+static int __init vperf_init(void)
+{
+	unsigned int cpu;
+	int err;
+
+	for_each_possible_cpu(cpu) {
+		INIT_LIST_HEAD(&per_cpu(vperf_cpus, cpu).added);
+		INIT_LIST_HEAD(&per_cpu(vperf_cpus, cpu).unsettled);
+	}
+	err = vperf_nmi_register();
+	if (err)
+		return err;
+
+	err = register_virtio_driver(&vperf_driver);
+	if (err)
+		vperf_nmi_unregister();
+	return err;
+}
+module_init(vperf_init);
+
+static void __exit vperf_exit(void)
+{
+	unregister_virtio_driver(&vperf_driver);
+	vperf_pmus_unregister();
+	vperf_nmi_unregister();
+}
+module_exit(vperf_exit);
+
+MODULE_DESCRIPTION("Virtio performance monitoring driver");
+MODULE_LICENSE("GPL");

@@ -1,0 +1,182 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+/*
+ * The driver's upper layer: a perf PMU over counters that never stop.
+ *
+ * An event counts the difference between two snapshots of its counter, and
+ * samples when the counter passes its deadline. So any number of events can
+ * share a counter, and switching tasks takes only a snapshot.
+ */
+#ifndef VPERF_PMU_H
+#define VPERF_PMU_H
+
+#include <linux/perf_event.h>
+#include <linux/refcount.h>
+
+#include "transport.h"
+
+/* attr.config2, in both PMUs */
+#define VPERF_KIND_MASK		GENMASK_ULL(1, 0)
+#define VPERF_HYPERVISOR	BIT_ULL(2)
+
+/* A counter of the device, shared by all events that ask for the same. */
+struct vperf_counter {
+	u64 bit;	/* BIT(id), or 0 once its device has gone */
+	unsigned int id;
+	bool needs_slot;
+	u64 min_period;
+	struct virtio_perf_event spec;
+	refcount_t users;
+	struct list_head node;
+};
+
+/* An event's use of one counter: the guest's, or the host's as well. */
+struct vperf_leg {
+	struct vperf_counter *counter;
+	u64 bit;	/* while added: the counter's, or 0 if it is out of reach */
+	const struct virtio_perf_reading *reading;
+	/* As of the last snapshot: */
+	u64 value;
+	u64 time_enabled;
+	u64 time_running;
+	/* Sampling: */
+	u64 period;	/* the length of the present one; 0 before the first */
+	u64 deadline;	/* its end as a counter value, while running */
+	s64 left;	/* what remains of it, while not */
+};
+
+enum vperf_phase {
+	VPERF_STOPPED,
+	VPERF_STARTING,		/* runs from the next commit */
+	VPERF_RUNNING,
+};
+
+struct vperf_event {
+	struct perf_event *event;
+	struct list_head node;	/* in a CPU's added or unsettled list */
+	enum vperf_phase phase;
+	/* Since event->tstamp was last @settled_at: */
+	bool ran;
+	u64 downtime;
+	u64 settled_at;
+	/* The group is read with the times of its leader, a software event. */
+	bool times_leader;
+	unsigned int nr_legs;
+	struct vperf_leg legs[];
+};
+
+#define for_each_leg(leg, ve) \
+	for (struct vperf_leg *leg = (ve)->legs; leg < (ve)->legs + (ve)->nr_legs; leg++)
+
+/* When the device will next sample a counter, as far as the driver knows. */
+struct vperf_alarm {
+	u64 next;	/* 0 if never */
+	u64 set_at;	/* samples up to this value tell of an earlier setting */
+	u64 rang_at;
+	bool throttled;
+};
+
+/* Only its own CPU uses this, with interrupts off. */
+struct vperf_cpu {
+	struct vperf_link link;
+	struct list_head added;
+	struct list_head unsettled;
+	u64 snapshot_time;
+
+	bool batching;		/* the core has the PMU disabled */
+	bool reading_group;
+	bool fresh;		/* this batch has its snapshot */
+	bool starting;		/* some event is VPERF_STARTING */
+	bool busy;		/* an NMI would find the state half changed */
+	bool in_sample;
+	u32 nmi_count;
+
+	/* Bitmaps of counters: */
+	u64 used;		/* since they were opened */
+	u64 armed;
+	u64 wanted;
+	u64 in_slots;
+	u64 alarms_due;		/* their deadlines may have moved */
+	u64 just_sampled;
+	unsigned int slots_wanted;
+	unsigned int users[VIRTIO_PERF_MAX_COUNTERS];
+	struct vperf_alarm alarms[VIRTIO_PERF_MAX_COUNTERS];
+	unsigned long throttled_samples;
+};
+
+DECLARE_PER_CPU(struct vperf_cpu, vperf_cpus);
+
+/* What the device last said that it offers. */
+struct vperf_offer {
+	unsigned int slots;
+	u64 hardware_events;
+	u64 vcpu_events;
+	char model[VIRTIO_PERF_MODEL_SIZE];
+};
+
+extern struct vperf_offer vperf_offer;
+
+/* main.c; may sleep. */
+int vperf_offer_update(void);
+
+/* counter.c; these may sleep. */
+struct vperf_counter *vperf_counter_get(const struct virtio_perf_event *spec);
+void vperf_counter_put(struct vperf_counter *counter);
+void vperf_counters_start(void);
+void vperf_counters_stop(void);
+void vperf_counters_recheck(void);
+ssize_t vperf_show_last_refusal(char *page);
+
+/* event.c; these may sleep. */
+int vperf_pmus_register(void);
+void vperf_pmus_unregister(void);
+void vperf_pmus_update_sysfs(void);
+
+/* sysfs.c */
+extern const struct attribute_group *vperf_cpu_groups[];
+extern const struct attribute_group *vperf_own_groups[];
+void vperf_sysfs_update(struct pmu *pmu);
+
+/* The rest need interrupts off. */
+
+/* sched.c */
+void vperf_pmu_disable(struct pmu *pmu);
+void vperf_pmu_enable(struct pmu *pmu);
+int vperf_add(struct perf_event *event, int flags);
+void vperf_del(struct perf_event *event, int flags);
+void vperf_start(struct perf_event *event, int flags);
+void vperf_stop(struct perf_event *event, int flags);
+void vperf_read(struct perf_event *event);
+void vperf_start_txn(struct pmu *pmu, unsigned int flags);
+int vperf_commit_txn(struct pmu *pmu);
+void vperf_cancel_txn(struct pmu *pmu);
+void vperf_cpu_commit(struct vperf_cpu *cpu);
+void vperf_cpu_snapshot(void *unused);
+void vperf_cpu_forget(void *counter);
+void vperf_cpu_set_link(const struct vperf_link *link);
+
+/* account.c */
+void vperf_account(struct vperf_cpu *cpu);
+void vperf_account_start(struct vperf_cpu *cpu, struct vperf_event *ve);
+void vperf_settle(struct vperf_event *ve);
+
+/* sample.c */
+void vperf_period_resume(struct vperf_cpu *cpu, struct vperf_event *ve);
+void vperf_period_pause(struct vperf_event *ve);
+bool vperf_sample_is_overdue(const struct vperf_event *ve);
+void vperf_take_samples(struct vperf_cpu *cpu, struct pt_regs *regs);
+void vperf_set_alarms(struct vperf_cpu *cpu);
+void vperf_eventq_interrupt(struct virtqueue *vq);
+int vperf_nmi_register(void);
+void vperf_nmi_unregister(void);
+
+/* regs.c */
+struct vperf_regs {
+	struct pt_regs regs;
+	unsigned long frame[2];
+};
+
+struct pt_regs *vperf_sample_regs(const struct virtio_perf_sample *sample,
+				  struct pt_regs *interrupted,
+				  struct vperf_regs *scratch);
+
+#endif

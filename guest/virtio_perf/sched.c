@@ -1,0 +1,317 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/*
+ * Putting events on a CPU and taking them off.
+ *
+ * The core brackets its changes with pmu_disable() and pmu_enable(). Such a
+ * batch takes one snapshot, however many events it moves. A counter stays
+ * armed after its events leave, so that their return needs no request.
+ */
+#include "pmu.h"
+
+DEFINE_PER_CPU(struct vperf_cpu, vperf_cpus);
+
+static void enter(struct vperf_cpu *cpu)
+{
+	WRITE_ONCE(cpu->busy, true);
+	barrier();
+}
+
+static void leave(struct vperf_cpu *cpu)
+{
+	barrier();
+	WRITE_ONCE(cpu->busy, false);
+}
+
+static void snapshot(struct vperf_cpu *cpu)
+{
+	if (cpu->fresh)
+		return;
+	vperf_link_snapshot(&cpu->link);
+	vperf_account(cpu);
+	cpu->fresh = cpu->batching;
+}
+
+static noinline void arm(struct vperf_cpu *cpu)
+{
+	struct virtio_perf_request request = {
+		.op = cpu_to_le16(VIRTIO_PERF_OP_ARM),
+	};
+	unsigned int slots = READ_ONCE(vperf_offer.slots);
+	u64 counters = cpu->armed | cpu->wanted;
+	u64 idle = counters & cpu->in_slots & ~cpu->wanted;
+
+	while (idle && hweight64(counters & cpu->in_slots) > slots) {
+		counters &= ~BIT_ULL(__ffs64(idle));
+		idle &= idle - 1;
+	}
+	/* A counter that stays unarmed shows as one that does not run. */
+	request.arm.counters = cpu_to_le64(counters);
+	if (!vperf_link_request(&cpu->link, &request))
+		cpu->armed = counters;
+	vperf_account(cpu);
+}
+
+static void start_events(struct vperf_cpu *cpu)
+{
+	struct vperf_event *ve;
+
+	cpu->starting = false;
+	if (unlikely(cpu->wanted & ~cpu->armed))
+		arm(cpu);
+	else
+		snapshot(cpu);
+
+	list_for_each_entry(ve, &cpu->added, node) {
+		if (ve->phase != VPERF_STARTING)
+			continue;
+		vperf_account_start(cpu, ve);
+		if (is_sampling_event(ve->event))
+			vperf_period_resume(cpu, ve);
+		ve->phase = VPERF_RUNNING;
+	}
+}
+
+static noinline void settle_removed(struct vperf_cpu *cpu)
+{
+	struct vperf_event *ve, *next;
+
+	list_for_each_entry_safe(ve, next, &cpu->unsettled, node) {
+		vperf_settle(ve);
+		list_del_init(&ve->node);
+	}
+}
+
+/* Ends a batch. Never in an NMI: it may use the cpuq. */
+static void commit(struct vperf_cpu *cpu)
+{
+	enter(cpu);
+	if (unlikely(!list_empty(&cpu->unsettled)))
+		settle_removed(cpu);
+	if (cpu->starting)
+		start_events(cpu);
+	if (cpu->alarms_due)
+		vperf_set_alarms(cpu);
+	cpu->fresh = false;
+	leave(cpu);
+}
+
+void vperf_cpu_commit(struct vperf_cpu *cpu)
+{
+	if (!cpu->batching && !cpu->in_sample)
+		commit(cpu);
+}
+
+void vperf_pmu_disable(struct pmu *pmu)
+{
+	__this_cpu_write(vperf_cpus.batching, true);
+}
+
+void vperf_pmu_enable(struct pmu *pmu)
+{
+	struct vperf_cpu *cpu = this_cpu_ptr(&vperf_cpus);
+
+	cpu->batching = false;
+	vperf_cpu_commit(cpu);
+}
+
+static void release_counters(struct vperf_cpu *cpu, struct vperf_event *ve)
+{
+	for_each_leg(leg, ve) {
+		if (leg->bit && !--cpu->users[leg->counter->id]) {
+			cpu->wanted &= ~leg->bit;
+			cpu->slots_wanted -= leg->counter->needs_slot;
+		}
+		leg->bit = 0;
+	}
+}
+
+static bool claim_counters(struct vperf_cpu *cpu, struct vperf_event *ve)
+{
+	unsigned int slots_before = cpu->slots_wanted;
+
+	for_each_leg(leg, ve) {
+		struct vperf_counter *counter = leg->counter;
+
+		leg->bit = likely(cpu->link.page) ? READ_ONCE(counter->bit) : 0;
+		if (!leg->bit || cpu->users[counter->id]++)
+			continue;
+		cpu->wanted |= leg->bit;
+		cpu->used |= leg->bit;
+		if (counter->needs_slot) {
+			cpu->in_slots |= leg->bit;
+			cpu->slots_wanted++;
+		}
+	}
+	if (cpu->slots_wanted <= max(READ_ONCE(vperf_offer.slots), slots_before))
+		return true;
+
+	release_counters(cpu, ve);
+	return false;
+}
+
+static void request_start(struct vperf_cpu *cpu, struct vperf_event *ve)
+{
+	ve->event->hw.state = 0;
+	ve->phase = VPERF_STARTING;
+	cpu->starting = true;
+}
+
+static void stop_event(struct vperf_cpu *cpu, struct vperf_event *ve)
+{
+	if (ve->phase == VPERF_RUNNING) {
+		snapshot(cpu);
+		if (is_sampling_event(ve->event))
+			vperf_period_pause(ve);
+	}
+	ve->phase = VPERF_STOPPED;
+	ve->event->hw.state = PERF_HES_STOPPED | PERF_HES_UPTODATE;
+}
+
+int vperf_add(struct perf_event *event, int flags)
+{
+	struct vperf_cpu *cpu = this_cpu_ptr(&vperf_cpus);
+	struct vperf_event *ve = event->pmu_private;
+	bool fits;
+
+	enter(cpu);
+	fits = claim_counters(cpu, ve);
+	if (fits) {
+		if (unlikely(!list_empty(&ve->node)))
+			settle_removed(cpu);
+		ve->settled_at = event->tstamp;
+		ve->ran = false;
+		list_add_tail(&ve->node, &cpu->added);
+		if (flags & PERF_EF_START)
+			request_start(cpu, ve);
+	}
+	leave(cpu);
+	return fits ? 0 : -EAGAIN;
+}
+
+/* Its sample waits for interrupts, and by then this task would be gone. */
+static void take_overdue_sample(struct vperf_cpu *cpu, struct vperf_event *ve)
+{
+	enter(cpu);
+	snapshot(cpu);
+	leave(cpu);
+	if (vperf_sample_is_overdue(ve))
+		vperf_take_samples(cpu, NULL);
+}
+
+void vperf_del(struct perf_event *event, int flags)
+{
+	struct vperf_cpu *cpu = this_cpu_ptr(&vperf_cpus);
+	struct vperf_event *ve = event->pmu_private;
+
+	if (is_sampling_event(event) && ve->phase == VPERF_RUNNING)
+		take_overdue_sample(cpu, ve);
+
+	enter(cpu);
+	stop_event(cpu, ve);
+	release_counters(cpu, ve);
+	/* The core adds the event's time after this call, before pmu_enable(). */
+	if (unlikely(ve->downtime))
+		list_move(&ve->node, &cpu->unsettled);
+	else
+		list_del_init(&ve->node);
+	leave(cpu);
+}
+
+void vperf_start(struct perf_event *event, int flags)
+{
+	struct vperf_cpu *cpu = this_cpu_ptr(&vperf_cpus);
+	struct vperf_event *ve = event->pmu_private;
+
+	if (ve->phase != VPERF_STOPPED)
+		return;
+	request_start(cpu, ve);
+	vperf_cpu_commit(cpu);
+}
+
+void vperf_stop(struct perf_event *event, int flags)
+{
+	struct vperf_cpu *cpu = this_cpu_ptr(&vperf_cpus);
+
+	enter(cpu);
+	stop_event(cpu, event->pmu_private);
+	leave(cpu);
+}
+
+/* Any context. Where it interrupts the driver, the count stays as it was. */
+void vperf_read(struct perf_event *event)
+{
+	struct vperf_cpu *cpu = this_cpu_ptr(&vperf_cpus);
+	struct vperf_event *ve = event->pmu_private;
+
+	if (unlikely(READ_ONCE(cpu->busy) || ve->phase != VPERF_RUNNING))
+		return;
+
+	enter(cpu);
+	snapshot(cpu);
+	cpu->fresh |= cpu->reading_group;
+	vperf_settle(ve);
+	leave(cpu);
+}
+
+/* A group is read from one snapshot. Adding one needs nothing more. */
+void vperf_start_txn(struct pmu *pmu, unsigned int flags)
+{
+	__this_cpu_write(vperf_cpus.reading_group, flags & PERF_PMU_TXN_READ);
+}
+
+void vperf_cancel_txn(struct pmu *pmu)
+{
+	struct vperf_cpu *cpu = this_cpu_ptr(&vperf_cpus);
+
+	cpu->reading_group = false;
+	cpu->fresh &= cpu->batching;
+}
+
+int vperf_commit_txn(struct pmu *pmu)
+{
+	vperf_cancel_txn(pmu);
+	return 0;
+}
+
+void vperf_cpu_snapshot(void *unused)
+{
+	struct vperf_cpu *cpu = this_cpu_ptr(&vperf_cpus);
+
+	enter(cpu);
+	snapshot(cpu);
+	leave(cpu);
+}
+
+/* For a counter that no event uses any more. */
+void vperf_cpu_forget(void *data)
+{
+	struct vperf_cpu *cpu = this_cpu_ptr(&vperf_cpus);
+	const struct vperf_counter *counter = data;
+
+	cpu->used &= ~counter->bit;
+	cpu->armed &= ~counter->bit;
+	cpu->in_slots &= ~counter->bit;
+	cpu->alarms[counter->id] = (struct vperf_alarm){};
+}
+
+/* Events that are on the CPU lose their counters until they are next added. */
+void vperf_cpu_set_link(const struct vperf_link *link)
+{
+	struct vperf_cpu *cpu = this_cpu_ptr(&vperf_cpus);
+	struct vperf_event *ve;
+
+	enter(cpu);
+	snapshot(cpu);
+	list_for_each_entry(ve, &cpu->added, node) {
+		release_counters(cpu, ve);
+		vperf_account_start(cpu, ve);
+	}
+	cpu->link = *link;
+	cpu->used = 0;
+	cpu->armed = 0;
+	cpu->in_slots = 0;
+	memset(cpu->alarms, 0, sizeof(cpu->alarms));
+	if (link->page)
+		cpu->nmi_count = le32_to_cpu(READ_ONCE(link->page->nmi_count));
+	leave(cpu);
+}

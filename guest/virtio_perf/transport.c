@@ -1,0 +1,355 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/* The virtqueues and the counter pages. */
+#include <linux/completion.h>
+#include <linux/interrupt.h>
+#include <linux/io.h>
+#include <linux/mutex.h>
+#include <linux/scatterlist.h>
+#include <linux/slab.h>
+#include <linux/virtio_config.h>
+
+#include "compat.h"
+#include "transport.h"
+
+#define VPERF_EVENTQ_BUFFERS	256
+/* Far beyond any open or throttling: only a broken device takes this long. */
+#define VPERF_REQUEST_TIMEOUT	(60 * HZ)
+
+struct vperf_link_buffers {
+	unsigned int pair;
+	struct virtio_perf_request request;
+	__le32 status;
+	struct virtio_perf_sample samples[VPERF_EVENTQ_BUFFERS];
+};
+
+struct vperf_transport {
+	struct virtio_device *vdev;
+	struct virtqueue **vqs;
+	unsigned int max_vcpus;
+	unsigned int pairs;
+	bool can_sample;
+	void *pages;
+	struct vperf_link_buffers **buffers;	/* by CPU */
+
+	/* Here, and not on a stack, so that they outlive a timeout. */
+	struct virtio_perf_request request;
+	struct virtio_perf_response response;
+	struct completion answered;
+	bool timed_out;
+};
+
+/* Guards the pointer, and lets one request out at a time. */
+static DEFINE_MUTEX(transport_lock);
+static struct vperf_transport *transport;
+
+static int status_to_errno(__le32 status)
+{
+	/*
+	 * perf takes EACCES for a matter of perf_event_paranoid and gives up the
+	 * whole run. With ENXIO or ENOENT it shows <not supported> and goes on.
+	 */
+	switch (le32_to_cpu(status)) {
+	case VIRTIO_PERF_S_OK:
+		return 0;
+	case VIRTIO_PERF_S_DENIED:
+		return -ENXIO;
+	case VIRTIO_PERF_S_CANNOT_COUNT:
+		return -ENOENT;
+	case VIRTIO_PERF_S_LIMIT:
+		return -ENOSPC;
+	case VIRTIO_PERF_S_INVALID:
+		return -EINVAL;
+	default:
+		return -EIO;
+	}
+}
+
+static int send(struct virtqueue *vq, struct virtio_perf_request *request,
+		void *response, size_t response_size)
+{
+	struct scatterlist out, in, *sgs[] = { &out, &in };
+	int err;
+
+	sg_init_one(&out, request, sizeof(*request));
+	sg_init_one(&in, response, response_size);
+	/* Allocates nothing, as the driver declines indirect descriptors. */
+	err = virtqueue_add_sgs(vq, sgs, 1, 1, request, GFP_NOWAIT);
+	if (!err)
+		virtqueue_notify(vq);
+	return err;
+}
+
+static void request_answered(struct virtqueue *vq)
+{
+	struct vperf_transport *t = vq->vdev->priv;
+
+	complete(&t->answered);
+}
+
+static int exchange(struct vperf_transport *t)
+{
+	struct virtqueue *vq = t->vqs[VIRTIO_PERF_VQ_REQUEST];
+	unsigned int length;
+	int err;
+
+	err = send(vq, &t->request, &t->response, sizeof(t->response));
+	if (err)
+		return err;
+
+	do {
+		if (!wait_for_completion_timeout(&t->answered, VPERF_REQUEST_TIMEOUT)) {
+			dev_err(&t->vdev->dev, "the device has stopped answering\n");
+			t->timed_out = true;
+			return -EIO;
+		}
+	} while (!virtqueue_get_buf(vq, &length));
+	return 0;
+}
+
+int vperf_request(const struct virtio_perf_request *request,
+		  struct virtio_perf_response *response)
+{
+	int err = -ENODEV;
+
+	memset(response, 0, sizeof(*response));
+	mutex_lock(&transport_lock);
+	if (transport && !transport->timed_out) {
+		transport->request = *request;
+		err = exchange(transport);
+	}
+	if (!err) {
+		*response = transport->response;
+		err = status_to_errno(response->status);
+	}
+	mutex_unlock(&transport_lock);
+
+	response->reason[sizeof(response->reason) - 1] = '\0';
+	return err;
+}
+
+int vperf_link_request(struct vperf_link *link,
+		       const struct virtio_perf_request *request)
+{
+	struct vperf_link_buffers *buffers = link->buffers;
+	unsigned int length;
+	int err;
+
+	if (!link->page)
+		return -ENODEV;
+
+	buffers->request = *request;
+	err = send(link->cpuq, &buffers->request, &buffers->status,
+		   sizeof(buffers->status));
+	if (err)
+		return err;
+	if (!virtqueue_get_buf(link->cpuq, &length))
+		return -EIO;
+	return status_to_errno(buffers->status);
+}
+
+/* The device never waits for a buffer, so it needs no notification. */
+static void offer(struct virtqueue *eventq, struct virtio_perf_sample *buffer)
+{
+	struct scatterlist sg;
+
+	sg_init_one(&sg, buffer, sizeof(*buffer));
+	virtqueue_add_inbuf(eventq, &sg, 1, buffer, GFP_NOWAIT);
+}
+
+bool vperf_link_next_sample(struct vperf_link *link,
+			    struct virtio_perf_sample *sample)
+{
+	struct virtio_perf_sample *buffer;
+	unsigned int length;
+
+	buffer = link->page ? virtqueue_get_buf(link->eventq, &length) : NULL;
+	if (!buffer)
+		return false;
+
+	*sample = *buffer;
+	offer(link->eventq, buffer);
+	return true;
+}
+
+int vperf_link_attach(struct vperf_link *link)
+{
+	struct vperf_link_buffers *buffers = transport->buffers[smp_processor_id()];
+	struct virtio_perf_request request = {
+		.op = cpu_to_le16(VIRTIO_PERF_OP_ATTACH),
+	};
+	struct virtio_perf_response response;
+	u16 vcpu;
+	int err;
+
+	virtio_cread_le(transport->vdev, struct virtio_perf_config, vcpu, &vcpu);
+	if (!buffers || vcpu >= transport->max_vcpus)
+		return -ENODEV;
+
+	request.attach.vcpu = cpu_to_le16(vcpu);
+	request.attach.pair = cpu_to_le16(buffers->pair);
+	err = vperf_request(&request, &response);
+	if (err)
+		return err;
+
+	*link = (struct vperf_link) {
+		.page = transport->pages + vcpu * VIRTIO_PERF_PAGE_SIZE,
+		.doorbell = transport->vqs[VIRTIO_PERF_VQ_DOORBELL],
+		.cpuq = transport->vqs[VIRTIO_PERF_VQ_CPU(buffers->pair)],
+		.eventq = transport->vqs[VIRTIO_PERF_VQ_EVENT(buffers->pair)],
+		.buffers = buffers,
+	};
+	return 0;
+}
+
+bool vperf_transport_can_sample(void)
+{
+	bool can_sample;
+
+	mutex_lock(&transport_lock);
+	can_sample = transport && transport->can_sample;
+	mutex_unlock(&transport_lock);
+	return can_sample;
+}
+
+u32 vperf_transport_throttled_requests(void)
+{
+	u32 count = 0;
+
+	mutex_lock(&transport_lock);
+	if (transport)
+		virtio_cread_le(transport->vdev, struct virtio_perf_config,
+				throttled_requests, &count);
+	mutex_unlock(&transport_lock);
+	return count;
+}
+
+static int map_pages(struct vperf_transport *t)
+{
+	struct virtio_shm_region region;
+
+	if (!virtio_get_shm_region(t->vdev, &region, VIRTIO_PERF_SHM_PAGES) ||
+	    region.len < t->max_vcpus * VIRTIO_PERF_PAGE_SIZE)
+		return dev_err_probe(&t->vdev->dev, -EINVAL, "no counter pages\n");
+
+	/* The host writes these through its cache. */
+	t->pages = memremap(region.addr, region.len, MEMREMAP_WB);
+	return t->pages ? 0 : -ENOMEM;
+}
+
+static int find_queues(struct vperf_transport *t, vq_callback_t *on_samples)
+{
+	unsigned int count = VIRTIO_PERF_VQ_EVENT(t->pairs);
+	/* Spread the eventqs' interrupts, and out of irqbalance's reach. */
+	struct irq_affinity spread = { .pre_vectors = 1 };
+	struct virtqueue_info *info;
+	int err = -ENOMEM;
+
+	t->vqs = kcalloc(count, sizeof(*t->vqs), GFP_KERNEL);
+	info = kcalloc(count, sizeof(*info), GFP_KERNEL);
+	if (t->vqs && info) {
+		info[VIRTIO_PERF_VQ_REQUEST].name = "requestq";
+		info[VIRTIO_PERF_VQ_REQUEST].callback = request_answered;
+		info[VIRTIO_PERF_VQ_DOORBELL].name = "doorbell";
+		for (unsigned int pair = 0; pair < t->pairs; pair++) {
+			info[VIRTIO_PERF_VQ_EVENT(pair)].name = "eventq";
+			info[VIRTIO_PERF_VQ_EVENT(pair)].callback = on_samples;
+			info[VIRTIO_PERF_VQ_CPU(pair)].name = "cpuq";
+		}
+		err = vperf_find_vqs(t->vdev, count, t->vqs, info, &spread);
+	}
+	kfree(info);
+	return err;
+}
+
+/* The one CPU that a pair's interrupt can reach, or nr_cpu_ids. */
+static unsigned int interrupted_cpu(struct vperf_transport *t, unsigned int pair)
+{
+	const struct virtio_config_ops *ops = t->vdev->config;
+	const struct cpumask *mask = NULL;
+
+	if (ops->get_vq_affinity)
+		mask = ops->get_vq_affinity(t->vdev, VIRTIO_PERF_VQ_EVENT(pair));
+	mask = mask ?: cpu_possible_mask;
+	return cpumask_weight(mask) == 1 ? cpumask_first(mask) : nr_cpu_ids;
+}
+
+static int assign_pairs(struct vperf_transport *t)
+{
+	t->buffers = kcalloc(nr_cpu_ids, sizeof(*t->buffers), GFP_KERNEL);
+	if (!t->buffers)
+		return -ENOMEM;
+
+	t->can_sample = true;
+	for (unsigned int pair = 0; pair < t->pairs; pair++)
+		t->can_sample &= interrupted_cpu(t, pair) < nr_cpu_ids;
+	if (!t->can_sample)
+		dev_warn(&t->vdev->dev,
+			 "cannot sample without an interrupt for each CPU; the device needs %u MSI-X vectors\n",
+			 t->pairs + 2);
+
+	for (unsigned int pair = 0; pair < t->pairs; pair++) {
+		struct virtqueue *eventq = t->vqs[VIRTIO_PERF_VQ_EVENT(pair)];
+		unsigned int cpu = t->can_sample ? interrupted_cpu(t, pair) :
+				   cpumask_nth(pair, cpu_possible_mask);
+		struct vperf_link_buffers *buffers;
+
+		buffers = kzalloc_node(sizeof(*buffers), GFP_KERNEL, cpu_to_node(cpu));
+		if (!buffers)
+			return -ENOMEM;
+		buffers->pair = pair;
+		t->buffers[cpu] = buffers;
+		for (int i = 0; i < VPERF_EVENTQ_BUFFERS && eventq->num_free; i++)
+			offer(eventq, &buffers->samples[i]);
+	}
+	return 0;
+}
+
+static void destroy(struct vperf_transport *t)
+{
+	virtio_reset_device(t->vdev);
+	t->vdev->config->del_vqs(t->vdev);
+	for (unsigned int cpu = 0; t->buffers && cpu < nr_cpu_ids; cpu++)
+		kfree(t->buffers[cpu]);
+	kfree(t->buffers);
+	kfree(t->vqs);
+	if (t->pages)
+		memunmap(t->pages);
+	kfree(t);
+}
+
+int vperf_transport_start(struct virtio_device *vdev, vq_callback_t *on_samples)
+{
+	struct vperf_transport *t = kzalloc(sizeof(*t), GFP_KERNEL);
+	u16 max_vcpus;
+	int err;
+
+	if (!t)
+		return -ENOMEM;
+
+	virtio_cread_le(vdev, struct virtio_perf_config, max_vcpus, &max_vcpus);
+	t->vdev = vdev;
+	t->max_vcpus = max_vcpus;
+	t->pairs = min(t->max_vcpus, num_possible_cpus());
+	init_completion(&t->answered);
+	vdev->priv = t;
+
+	err = map_pages(t) ?: find_queues(t, on_samples) ?: assign_pairs(t);
+	if (err) {
+		destroy(t);
+		return err;
+	}
+	virtio_device_ready(vdev);
+
+	mutex_lock(&transport_lock);
+	transport = t;
+	mutex_unlock(&transport_lock);
+	return 0;
+}
+
+void vperf_transport_stop(void)
+{
+	mutex_lock(&transport_lock);
+	destroy(transport);
+	transport = NULL;
+	mutex_unlock(&transport_lock);
+}

@@ -1,0 +1,59 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+/* The driver's lower layer: calls to the device, with nothing of perf. */
+#ifndef VPERF_TRANSPORT_H
+#define VPERF_TRANSPORT_H
+
+#include <linux/virtio.h>
+#include <linux/virtio_config.h>
+
+#include "standard-headers/linux/virtio_perf.h"
+
+struct vperf_link_buffers;
+
+/* One CPU's way to the device. All its functions need interrupts off. */
+struct vperf_link {
+	const struct virtio_perf_page *page;	/* NULL without a device */
+	struct virtqueue *doorbell;
+	struct virtqueue *cpuq;
+	struct virtqueue *eventq;
+	struct vperf_link_buffers *buffers;
+};
+
+/* May sleep. @on_samples runs in the interrupt of the CPU's own eventq. */
+int vperf_transport_start(struct virtio_device *vdev, vq_callback_t *on_samples);
+void vperf_transport_stop(void);
+
+/* Whether each CPU has an interrupt of its own, which sampling needs. */
+bool vperf_transport_can_sample(void);
+u32 vperf_transport_throttled_requests(void);
+
+/* May sleep. Returns 0 or an errno; @response then has the device's reason. */
+int vperf_request(const struct virtio_perf_request *request,
+		  struct virtio_perf_response *response);
+
+/* May sleep, and must be bound to the CPU that @link is for. */
+int vperf_link_attach(struct vperf_link *link);
+
+/* Also takes a snapshot. */
+int vperf_link_request(struct vperf_link *link,
+		       const struct virtio_perf_request *request);
+
+bool vperf_link_next_sample(struct vperf_link *link,
+			    struct virtio_perf_sample *sample);
+
+/* Makes the page fresh. Touches no ring, so an NMI may call it. */
+static inline void vperf_link_snapshot(struct vperf_link *link)
+{
+	__le32 sequence;
+
+	if (unlikely(!link->page))
+		return;
+
+	/* The device runs on this CPU, so no hardware barrier is needed. */
+	sequence = READ_ONCE(link->page->sequence);
+	virtqueue_notify(link->doorbell);
+	if (unlikely(READ_ONCE(link->page->sequence) == sequence))
+		virtqueue_notify(link->cpuq);
+}
+
+#endif
