@@ -15,6 +15,7 @@
 #include "system/kvm.h"
 #include "system/qtest.h"
 #include "perf-lib/broker-client.h"
+#include "virtio-perf-control.h"
 #include "virtio-perf-internal.h"
 
 /* Requests are served one at a time. */
@@ -177,6 +178,7 @@ static void virtio_perf_realize(DeviceState *dev, Error **errp)
     virtio_perf_requests_init(vperf);
     virtio_perf_samples_init(vperf);
     the_device = vperf;
+    virtio_perf_control_start();
 }
 
 static void virtio_perf_unrealize(DeviceState *dev)
@@ -184,6 +186,7 @@ static void virtio_perf_unrealize(DeviceState *dev)
     VirtIODevice *vdev = VIRTIO_DEVICE(dev);
     VirtIOPerf *vperf = VIRTIO_PERF(dev);
 
+    virtio_perf_control_stop();
     the_device = NULL;
     virtio_perf_reset(vdev);
     virtio_perf_samples_cleanup(vperf);

@@ -1,0 +1,187 @@
+/* SPDX-License-Identifier: GPL-2.0-or-later */
+/*
+ * The device's end of the control socket; see perf-lib/control.h.
+ *
+ * Any local user can connect. A thread turns strangers away, so that they
+ * cannot make the main loop run or contend for the BQL.
+ */
+#include "qemu/osdep.h"
+#include "perf-lib/control.h"
+#include "qapi/error.h"
+#include "qapi/qapi-commands-virtio-perf.h"
+#include "qapi/qapi-visit-virtio-perf.h"
+#include "qapi/qobject-output-visitor.h"
+#include "qemu/error-report.h"
+#include "qemu/main-loop.h"
+#include "qemu/sockets.h"
+#include "qemu/thread.h"
+#include "qemu/uuid.h"
+#include "qobject/qdict.h"
+#include "qobject/qjson.h"
+#include "system/system.h"
+#include "virtio-perf-control.h"
+
+/* Connections that have yet to ask. One more displaces the oldest. */
+#define MAX_WAITING 16
+/* Out of descriptors, accept() fails without waiting. */
+#define ACCEPT_RETRY_US 50000
+
+static int listener = -1;
+static bool stopping;
+static QemuThread acceptor;
+static GQueue waiting = G_QUEUE_INIT;
+
+static void put_device(QDict *reply, Error **errp)
+{
+    g_autoptr(VirtioPerfInfo) info = qmp_query_virtio_perf(errp);
+    QObject *object;
+    Visitor *visitor;
+
+    if (!info) {
+        return;
+    }
+    visitor = qobject_output_visitor_new(&object);
+    visit_type_VirtioPerfInfo(visitor, NULL, &info, &error_abort);
+    visit_complete(visitor, &object);
+    visit_free(visitor);
+    qdict_put_obj(reply, "device", object);
+}
+
+static GString *answer(const char *request)
+{
+    g_autoptr(QDict) reply = qdict_new();
+    Error *err = NULL;
+
+    if (qemu_name) {
+        qdict_put_str(reply, "name", qemu_name);
+    }
+    if (qemu_uuid_set) {
+        g_autofree char *uuid = qemu_uuid_unparse_strdup(&qemu_uuid);
+
+        qdict_put_str(reply, "uuid", uuid);
+    }
+
+    if (g_str_equal(request, VPERF_CONTROL_RELOAD)) {
+        qmp_virtio_perf_load_policy(NULL, &err);
+    } else if (!g_str_equal(request, VPERF_CONTROL_STATUS)) {
+        error_setg(&err, "this QEMU does not know the request");
+    }
+    if (!err) {
+        put_device(reply, &err);
+    }
+    if (err) {
+        qdict_put_str(reply, "error", error_get_pretty(err));
+        error_free(err);
+    }
+    return qobject_to_json(QOBJECT(reply));
+}
+
+static void hang_up(void *connection)
+{
+    int fd = GPOINTER_TO_INT(connection);
+
+    g_queue_remove(&waiting, connection);
+    qemu_set_fd_handler(fd, NULL, NULL, NULL);
+    close(fd);
+}
+
+static void serve(void *connection)
+{
+    int fd = GPOINTER_TO_INT(connection);
+    char request[32] = "";
+    ssize_t size = recv(fd, request, sizeof(request) - 1, MSG_DONTWAIT);
+
+    if (size < 0 && (errno == EAGAIN || errno == EINTR)) {
+        return;
+    }
+    if (size > 0) {
+        g_autoptr(GString) reply = answer(request);
+
+        /* The buffer is empty, so this fails only if the peer has left. */
+        send(fd, reply->str, reply->len, MSG_DONTWAIT | MSG_NOSIGNAL);
+    }
+    hang_up(connection);
+}
+
+static void await_request(void *connection)
+{
+    if (waiting.length == MAX_WAITING) {
+        /* It may have asked since the main loop last looked. */
+        void *oldest = g_queue_peek_head(&waiting);
+
+        serve(oldest);
+        if (waiting.length == MAX_WAITING) {
+            hang_up(oldest);
+        }
+    }
+    g_queue_push_tail(&waiting, connection);
+    qemu_set_fd_handler(GPOINTER_TO_INT(connection), serve, NULL, connection);
+}
+
+static bool peer_may_manage(int fd)
+{
+    struct ucred peer;
+    socklen_t size = sizeof(peer);
+
+    return !getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) &&
+           vperf_control_may_manage(peer.uid, geteuid());
+}
+
+static void *accept_connections(void *opaque)
+{
+    while (!qatomic_read(&stopping)) {
+        int fd = qemu_accept(listener, NULL, NULL);
+
+        if (fd < 0) {
+            if (!qatomic_read(&stopping)) {
+                g_usleep(ACCEPT_RETRY_US);
+            }
+        } else if (peer_may_manage(fd)) {
+            /* Unlike the main context, this one never runs in a nested loop. */
+            aio_bh_schedule_oneshot(iohandler_get_aio_context(), await_request,
+                                    GINT_TO_POINTER(fd));
+        } else {
+            close(fd);
+        }
+    }
+    return NULL;
+}
+
+void virtio_perf_control_start(void)
+{
+    g_autofree char *random = g_uuid_string_random();
+    g_autofree char *name =
+        g_strdup_printf(VPERF_CONTROL_PREFIX "%d/%s", getpid(), random);
+    struct sockaddr_un address;
+    socklen_t size = vperf_control_address(&address, name);
+    int fd = qemu_socket(AF_UNIX, SOCK_SEQPACKET, 0);
+
+    assert(listener < 0);
+    if (fd < 0 || bind(fd, (struct sockaddr *)&address, size) ||
+        listen(fd, SOMAXCONN)) {
+        warn_report("virtio-perf: cannot listen on @%s: %s; the virtio-perf "
+                    "command will not find this VM, so use QMP",
+                    name, strerror(errno));
+        if (fd >= 0) {
+            close(fd);
+        }
+        return;
+    }
+    listener = fd;
+    stopping = false;
+    qemu_thread_create(&acceptor, "vperf-control", accept_connections, NULL,
+                       QEMU_THREAD_JOINABLE);
+}
+
+/* Connections that are still waiting will be told that there is no device. */
+void virtio_perf_control_stop(void)
+{
+    if (listener < 0) {
+        return;
+    }
+    qatomic_set(&stopping, true);
+    shutdown(listener, SHUT_RDWR);
+    qemu_thread_join(&acceptor);
+    close(listener);
+    listener = -1;
+}
