@@ -12,6 +12,7 @@ struct vperf_offer vperf_offer;
 static DEFINE_MUTEX(offer_lock);
 
 static struct virtio_device *bound_device;
+static bool device_seen;
 static int hotplug_state;
 
 /* Without a device, the offer is empty. */
@@ -97,6 +98,7 @@ static int vperf_stop_device(struct virtio_device *vdev)
 
 static int vperf_validate(struct virtio_device *vdev)
 {
+	WRITE_ONCE(device_seen, true);
 	/* The cpuq is used under the scheduler's locks, where nothing can allocate. */
 	__virtio_clear_bit(vdev, VIRTIO_RING_F_INDIRECT_DESC);
 	/* Every notification is wanted, so suppressing them is wasted work. */
@@ -177,6 +179,8 @@ static int __init vperf_init(void)
 	err = register_virtio_driver(&vperf_driver);
 	if (err)
 		vperf_nmi_unregister();
+	else if (!READ_ONCE(device_seen))
+		pr_notice("no device yet: ask the host's operator for a virtio-perf device\n");
 	return err;
 }
 module_init(vperf_init);
