@@ -42,6 +42,8 @@ struct vperf_leg {
 	u64 period;	/* the length of the present one; 0 before the first */
 	u64 deadline;	/* its end as a counter value, while running */
 	s64 left;	/* what remains of it, while not */
+	u64 resumed_at;
+	u64 last_run;	/* events counted the last time that it ran */
 };
 
 enum vperf_phase {

@@ -67,6 +67,7 @@ void vperf_period_resume(struct vperf_cpu *cpu, struct vperf_event *ve)
 			leg->left = period;
 		}
 		leg->deadline = leg->value + leg->left;
+		leg->resumed_at = leg->value;
 		cpu->alarms_due |= leg->bit;
 	}
 	watch_for_new_period(ve->event);
@@ -74,8 +75,10 @@ void vperf_period_resume(struct vperf_cpu *cpu, struct vperf_event *ve)
 
 void vperf_period_pause(struct vperf_event *ve)
 {
-	for_each_leg(leg, ve)
+	for_each_leg(leg, ve) {
 		leg->left = leg->deadline - leg->value;
+		leg->last_run = leg->value - leg->resumed_at;
+	}
 }
 
 bool vperf_sample_is_overdue(const struct vperf_event *ve)
@@ -270,13 +273,12 @@ static bool is_good_enough(const struct vperf_alarm *alarm, bool just_rang,
 
 	if (!alarm->next)
 		return false;
+	/* A wasted ring costs more than setting the alarm, if it does come. */
+	if (late < -(s64)early_margin(ve, leg))
+		return !just_rang && alarm->next - leg->value > 2 * leg->last_run;
 	if (!just_rang)
 		return late <= (s64)(ve->event->attr.freq ? leg->period / 8 :
 				     min_t(u64, leg->period / 16, MAX_SKID));
-
-	/* The next ring is now likely to come, and a wasted one costs more. */
-	if (late < -(s64)early_margin(ve, leg))
-		return false;
 	/* A steady lateness leaves the distance between samples as it is. */
 	return late <= (s64)(leg->period / 8) || alarm->throttled ||
 	       (leg->period < least && alarm->next - alarm->rang_at <= least);
