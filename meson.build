@@ -20,6 +20,7 @@ add_project_arguments('-I' + meson.project_source_root() / 'include',
 project_includes = include_directories('include', 'lib')
 
 subdir('lib')
+subdir('policies')
 subdir('tools')
 
 if get_option('tests')

@@ -2,6 +2,7 @@
 /* Makes a policy from its text, and reads [events], [scope] and [limits]. */
 #include <string.h>
 
+#include "host.h"
 #include "policy-internal.h"
 
 /* Nothing here is shared between cores. */
@@ -20,21 +21,38 @@ static const VPerfLimits default_limits = {
     .samples_per_vcpu_second = 25000,
 };
 
+static bool fail_unknown_event(const char *item, unsigned line, GError **error)
+{
+    g_autofree char *glob = g_strconcat(item, "*", NULL);
+
+    if (vperf_events_matching(glob)) {
+        return vperf_policy_fail(error, line, "\"%s\" matches no known event; "
+                                 "write \"%s\" for all that start so", item,
+                                 glob);
+    }
+    return vperf_policy_fail(error, line, "\"%s\" matches no known event; use "
+                             "a generic name from \"perf list\", or a [raw "
+                             "NAME] or [tracepoint NAME] section", item);
+}
+
 static bool add_event_item(VPerfEventList *list, const char *item,
-                           GError **error)
+                           bool takes_raw, GError **error)
 {
     uint64_t matches;
     VPerfEvent event;
 
-    if (vperf_event_from_name(item, &event) &&
-        event.type != VIRTIO_PERF_TYPE_RAW) {
+    if (!vperf_event_from_name(item, &event)) {
+        matches = vperf_events_matching(item);
+    } else if (event.type != VIRTIO_PERF_TYPE_RAW) {
         matches = 1ULL << vperf_event_index(&event);
     } else {
-        matches = vperf_events_matching(item);
+        return takes_raw ||
+               vperf_policy_fail(error, list->line, "\"%s\" is a raw event; "
+                                 "allow it in a [raw NAME] section, with its "
+                                 "CPU model", item);
     }
     if (!matches) {
-        return vperf_policy_fail(error, list->line,
-                                 "\"%s\" matches no known event", item);
+        return fail_unknown_event(item, list->line, error);
     }
     for (unsigned i = 0; i < VPERF_NAMED_EVENTS; i++) {
         if ((matches >> i & 1) && !list->item_for[i]) {
@@ -45,7 +63,7 @@ static bool add_event_item(VPerfEventList *list, const char *item,
 }
 
 static bool parse_event_list(VPerfEventList *list, const VPerfEntry *entry,
-                             GError **error)
+                             bool takes_raw, GError **error)
 {
     if (!entry) {
         return true;
@@ -56,7 +74,7 @@ static bool parse_event_list(VPerfEventList *list, const VPerfEntry *entry,
         return false;
     }
     for (char **item = list->items; *item; item++) {
-        if (!add_event_item(list, *item, error)) {
+        if (!add_event_item(list, *item, takes_raw, error)) {
             return false;
         }
     }
@@ -67,9 +85,9 @@ static bool parse_events(VPerfPolicy *policy, const VPerfSection *section,
                          GError **error)
 {
     return parse_event_list(&policy->allow, vperf_section_get(section, "allow"),
-                            error) &&
+                            false, error) &&
            parse_event_list(&policy->deny, vperf_section_get(section, "deny"),
-                            error);
+                            true, error);
 }
 
 static const VPerfSectionKind events_section = {
@@ -150,7 +168,8 @@ static const VPerfSectionKind limits_section = {
 };
 
 static const VPerfSectionKind *const section_kinds[] = {
-    &events_section, &scope_section, &limits_section, NULL
+    &events_section, &vperf_raw_section, &vperf_tracepoint_section,
+    &scope_section, &limits_section, NULL
 };
 
 static void report(GError **error, const char *path, GError *cause)
@@ -162,13 +181,16 @@ static void report(GError **error, const char *path, GError *cause)
     }
 }
 
-static VPerfPolicy *policy_parse(const char *path, const char *text,
-                                 size_t size, GError **error)
+VPerfPolicy *vperf_policy_parse(const char *path, const char *text, size_t size,
+                                const char *host_model, GError **error)
 {
     g_autoptr(VPerfPolicy) policy = g_new0(VPerfPolicy, 1);
     GError *cause = NULL;
 
     policy->path = g_strdup(path);
+    policy->host_model = g_strdup(host_model);
+    policy->raw_rules = g_ptr_array_new_with_free_func(vperf_raw_rule_free);
+    policy->tracepoints = g_ptr_array_new_with_free_func(vperf_tracepoint_free);
     policy->limits = default_limits;
     if (!vperf_policy_read_sections(policy, text, size, section_kinds,
                                     &cause)) {
@@ -180,19 +202,21 @@ static VPerfPolicy *policy_parse(const char *path, const char *text,
 
 VPerfPolicy *vperf_policy_load(const char *path, GError **error)
 {
+    g_autofree char *host_model = vperf_host_model();
     g_autoptr(GBytes) content = NULL;
     GError *cause = NULL;
 
     if (!path) {
-        return policy_parse(NULL, builtin_text, strlen(builtin_text), error);
+        return vperf_policy_parse(NULL, builtin_text, strlen(builtin_text),
+                                  host_model, error);
     }
     content = vperf_policy_read_file(path, &cause);
     if (!content) {
         report(error, path, cause);
         return NULL;
     }
-    return policy_parse(path, g_bytes_get_data(content, NULL),
-                        g_bytes_get_size(content), error);
+    return vperf_policy_parse(path, g_bytes_get_data(content, NULL),
+                              g_bytes_get_size(content), host_model, error);
 }
 
 void vperf_policy_free(VPerfPolicy *policy)
@@ -202,6 +226,9 @@ void vperf_policy_free(VPerfPolicy *policy)
     }
     g_strfreev(policy->allow.items);
     g_strfreev(policy->deny.items);
+    g_ptr_array_unref(policy->raw_rules);
+    g_ptr_array_unref(policy->tracepoints);
+    g_free(policy->host_model);
     g_free(policy->path);
     g_free(policy);
 }

@@ -27,10 +27,22 @@ typedef struct VPerfDenial {
     char *for_guest;        /* the line to ask for; names nothing of the host */
 } VPerfDenial;
 
+typedef struct VPerfTracepoint {
+    char *name;             /* "kvm:kvm_exit"; like the fields, in lower case */
+    GStrv fields;
+    unsigned line;
+    unsigned fields_line;
+} VPerfTracepoint;
+
 #define VPERF_POLICY_MAX_SIZE (1024 * 1024)
+/* No for_guest is larger, with its NUL. */
+#define VPERF_DENIAL_GUEST_SIZE 200
 
 /* A NULL path gives the built-in policy. Errors read "FILE:LINE: cause". */
 VPerfPolicy *vperf_policy_load(const char *path, GError **error);
+/* The same for a file's content. libpfm is taken to speak for host_model. */
+VPerfPolicy *vperf_policy_parse(const char *path, const char *text, size_t size,
+                                const char *host_model, GError **error);
 void vperf_policy_free(VPerfPolicy *policy);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(VPerfPolicy, vperf_policy_free)
 
@@ -41,6 +53,17 @@ const VPerfLimits *vperf_policy_limits(const VPerfPolicy *policy);
 /* The event must be valid. On false, fills denial unless it is NULL. */
 bool vperf_policy_allows(const VPerfPolicy *policy, const VPerfEvent *event,
                          const VPerfModels *models, VPerfDenial *denial);
+
+/* One line for the operator on why the event is allowed, or is not. */
+char *vperf_policy_explain(const VPerfPolicy *policy, const VPerfEvent *event,
+                           const VPerfModels *models);
+
+/* All that the policy allows, with globs expanded, on several lines. */
+char *vperf_policy_describe(const VPerfPolicy *policy);
+
+/* The allowed tracepoints, from index 0; NULL after the last. */
+const VPerfTracepoint *vperf_policy_tracepoint(const VPerfPolicy *policy,
+                                               unsigned index);
 
 void vperf_denial_clear(VPerfDenial *denial);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(VPerfDenial, vperf_denial_clear)

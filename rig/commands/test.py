@@ -28,7 +28,7 @@ def _meson_tests(tally: Tally, selection: list[str], words: list[str]) -> None:
     with locked(directory):
         programs.compile_all(NATIVE)
         log.unlink(missing_ok=True)
-        command = ["meson", "test", "-C", str(directory), "--no-rebuild", *selection, *words]
+        command = ["meson", "test", "-C", str(directory), *selection, *words]
         meson = subprocess.run(command, capture_output=True, text=True, check=False)
         results = (
             [json.loads(line) for line in log.read_text().splitlines()] if log.exists() else []
