@@ -128,31 +128,57 @@ void vperf_session_snapshot(VPerfSession *session, unsigned vcpu)
     __atomic_store_n(&page->sequence, page->sequence + 1, __ATOMIC_RELEASE);
 }
 
+static void count_lost(VPerfSession *session, unsigned counter, uint64_t lost)
+{
+    session->counters[counter].lost_samples += lost;
+    session->totals.lost_samples += lost;
+}
+
+static bool take_sample(VPerfSession *session, VPerfVcpu *vcpu,
+                        unsigned counter, struct virtio_perf_sample *sample)
+{
+    VPerfMeter *meter = vcpu->meters[counter];
+    uint64_t lost_before;
+    bool found;
+
+    if (!(vcpu->armed & session->sampling & VPERF_BIT(counter))) {
+        return false;
+    }
+    lost_before = meter->lost;
+    found = vperf_meter_next_sample(meter, &vcpu->sample_rate, sample);
+    count_lost(session, counter, meter->lost - lost_before);
+    if (found) {
+        sample->counter = counter;
+        sample->lost = MIN(meter->lost, UINT32_MAX);
+        meter->lost = 0;
+    }
+    return found;
+}
+
+/* Needs lock, and lets go of it for each delivery. */
 static void drain_meter(VPerfSession *session, VPerfVcpu *vcpu,
                         unsigned counter, VPerfDeliver *deliver, void *opaque)
 {
-    VPerfCounterStatus *status = &session->counters[counter];
-    VPerfMeter *meter = vcpu->meters[counter];
-    uint64_t lost = -(uint64_t)meter->lost;
     struct virtio_perf_sample sample;
 
-    while (vperf_meter_next_sample(meter, &vcpu->sample_rate, &sample)) {
-        sample.counter = counter;
-        sample.lost = MIN(meter->lost, UINT32_MAX);
-        if (!deliver(opaque, vcpu->pair, &sample)) {
-            meter->lost++;
-            continue;
+    while (take_sample(session, vcpu, counter, &sample)) {
+        unsigned pair = vcpu->pair;
+        bool delivered;
+
+        g_mutex_unlock(&session->lock);
+        delivered = deliver(opaque, pair, &sample);
+        g_mutex_lock(&session->lock);
+
+        if (delivered) {
+            session->counters[counter].samples++;
+            session->totals.samples++;
+            session->totals.throttled_samples +=
+                !!(sample.flags & VIRTIO_PERF_SAMPLE_THROTTLED);
+        } else if (vcpu->meters[counter]) {
+            vcpu->meters[counter]->lost += sample.lost + 1ULL;
+            count_lost(session, counter, 1);
         }
-        lost += meter->lost;
-        meter->lost = 0;
-        status->samples++;
-        session->totals.samples++;
-        session->totals.throttled_samples +=
-            !!(sample.flags & VIRTIO_PERF_SAMPLE_THROTTLED);
     }
-    lost += meter->lost;
-    status->lost_samples += lost;
-    session->totals.lost_samples += lost;
 }
 
 /* The counters that have samples waiting on a vCPU. Needs lock. */

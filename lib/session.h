@@ -111,7 +111,7 @@ void vperf_session_snapshot(VPerfSession *session, unsigned vcpu);
 /*
  * Completes a sample with what only the VMM knows (ip, and which guest mode
  * CONTEXT_GUEST_KERNEL stands for) and queues it. False if there is no room.
- * Must not call into the session.
+ * It may call into the session: a guest can aim a buffer at the device itself.
  */
 typedef bool VPerfDeliver(void *opaque, unsigned pair,
                           struct virtio_perf_sample *sample);
