@@ -186,12 +186,16 @@ void vperf_meter_set_period(VPerfMeter *meter, uint64_t deadline,
 
 /*
  * Stretching the period, rather than pausing the event, keeps the count whole
- * and the samples evenly spread.
+ * and the samples evenly spread. Records that are waiting already say nothing
+ * about the new period, so they do not stretch it again.
  */
 static void stretch(VPerfMeter *meter)
 {
-    meter->floor = MIN(2 * MAX(meter->floor, meter->period),
-                       VPERF_PERIOD_NEVER);
+    if (meter->ring->data_tail > meter->stretched_at) {
+        meter->floor = MIN(2 * MAX(meter->floor, meter->period),
+                           VPERF_PERIOD_NEVER);
+        meter->stretched_at = meter->ring->data_head;
+    }
 }
 
 static bool admit(VPerfMeter *meter, VPerfRate *rate)

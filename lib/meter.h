@@ -16,6 +16,7 @@ typedef struct VPerfMeter {
     VPerfRing *ring;
     uint64_t period;        /* what the guest asked for; 0 for no samples */
     uint64_t floor;         /* the least period that the rate allows, or 0 */
+    uint64_t stretched_at;  /* the ring's head when the floor last rose */
     uint64_t programmed;    /* what the host events have */
     uint64_t lost;          /* since the last sample that the guest got */
 } VPerfMeter;
