@@ -175,8 +175,11 @@ static void sample_events(struct vperf_cpu *cpu, const struct virtio_perf_sample
 	struct vperf_event *ve;
 
 	list_for_each_entry(ve, &cpu->added, node) {
+		/* The sample may be of an earlier counter with the same number. */
+		if (ve->phase != VPERF_RUNNING || !is_sampling_event(ve->event))
+			continue;
 		for_each_leg(leg, ve) {
-			if (leg->bit == bit && ve->phase == VPERF_RUNNING)
+			if (leg->bit == bit)
 				sample_leg(ve, leg, sample, regs);
 		}
 	}
