@@ -18,6 +18,10 @@ static const Command commands[] = {
     { "list", "[GUEST...]", "Show the guests on this host", cli_list },
     { "doctor", "[EVENT...]", "Say why a host or a guest cannot count",
       cli_doctor },
+    { "policy check", "FILE", "Check a policy, and show what it allows",
+      cli_policy_check },
+    { "policy explain", "FILE EVENT", "Say why a policy allows an event or not",
+      cli_policy_explain },
     { "policy reload", "GUEST...|--all", "Read guests' policy files again",
       cli_policy_reload },
     { NULL }
