@@ -1,1 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
+
+foreach name : ['event', 'policy', 'policy-cli', 'policy-file', 'policy-properties', 'policy-raw']
+  test(name, executable('test-' + name, 'test-' + name + '.c', dependencies: vperf),
+       env: {'POLICIES': meson.project_source_root() / 'policies', 'CLI': cli.full_path()},
+       depends: cli, protocol: 'tap', timeout: 300)
+endforeach
