@@ -54,10 +54,12 @@ def _fuzz(tally: Tally, words: list[str]) -> None:
 
 def _qtest(tally: Tally, words: list[str]) -> None:
     test = qemu.qtest()
+    double = programs.installed(NATIVE) / programs.HOST_PMU_DOUBLE
+    environment = {**os.environ, "QTEST_HOST_PMU_DOUBLE": str(double)}
     for arch in ARCHES.values():
         result = subprocess.run(
             ["timeout", str(QTEST_TIMEOUT), test, "--tap", *words],
-            env={**os.environ, "QTEST_QEMU_BINARY": str(qemu.binary(arch))},
+            env={**environment, "QTEST_QEMU_BINARY": str(qemu.binary(arch))},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,

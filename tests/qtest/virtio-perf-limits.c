@@ -1,0 +1,229 @@
+/* SPDX-License-Identifier: GPL-2.0-or-later */
+/* qtests for virtio-perf: each limit of the policy. */
+#include "qemu/osdep.h"
+
+#include "qemu/bitops.h"
+#include "qemu/timer.h"
+#include "virtio-perf-util.h"
+
+#define LIMITS(line) PERF_ALLOW_ALL "[limits]\n" line "\n"
+#define COUNTERS 3
+#define DESCRIPTORS 5
+#define LOCKED_KIB 300
+#define RESERVE 1
+#define REQUEST_RATE 20
+#define SAMPLE_RATE 200
+#define SAMPLES 128
+
+/* Returns how many opened. Both sides must be told which limit it was. */
+static unsigned open_until_limit(PerfVm *vm, PerfEvent event, const char *limit)
+{
+    g_autofree char *pattern = g_strdup_printf("*%s*", limit);
+    unsigned count = 0, last = 0, descriptors = 0;
+
+    while (perf_open(vm, event) == VIRTIO_PERF_S_OK) {
+        last = vm->response.open.counter;
+        descriptors = perf_count_descriptors(vm);
+        g_assert_cmpuint(++count, <=, VIRTIO_PERF_MAX_COUNTERS);
+    }
+    assert_status(vm->response.status, LIMIT);
+    assert_reason(vm, pattern);
+    g_assert_cmpuint(perf_count_lines(vm, "qemu.log", pattern), ==, 1);
+    g_assert_cmpuint(perf_count_descriptors(vm), ==, descriptors);
+
+    assert_status(perf_close(vm, last), OK);
+    assert_status(perf_open(vm, event), OK);
+    return count;
+}
+
+static void test_counters(PerfVm *vm)
+{
+    g_assert_cmpuint(open_until_limit(vm, VCPU_EVENT(CLOCK, 0), "counters"),
+                     ==, COUNTERS);
+}
+
+static void test_all_counters(PerfVm *vm)
+{
+    g_assert_cmpuint(open_until_limit(vm, VCPU_EVENT(CLOCK, 0), "counters"),
+                     ==, VIRTIO_PERF_MAX_COUNTERS);
+    assert_status(perf_arm(vm, 0, UINT64_MAX), OK);
+}
+
+static void test_descriptors(PerfVm *vm)
+{
+    g_assert_cmpuint(open_until_limit(vm, VCPU_EVENT(CLOCK, 0), "descriptors"),
+                     ==, DESCRIPTORS / PERF_VCPUS);
+}
+
+static void test_descriptors_at_attach(PerfVm *vm)
+{
+    unsigned counter;
+
+    perf_start_driver(vm);
+    assert_status(perf_attach(vm, 0, 0), OK);
+    g_assert_cmpuint(open_until_limit(vm, VCPU_EVENT(CLOCK, 0), "descriptors"),
+                     ==, DESCRIPTORS);
+    counter = vm->response.open.counter;
+    assert_status(perf_attach(vm, 1, 1), OK);
+    g_assert_cmpuint(perf_reading(vm, 1, counter).state, ==,
+                     VIRTIO_PERF_STATE_STOPPED);
+    g_assert_cmpuint(perf_count_descriptors(vm), ==, DESCRIPTORS);
+}
+
+static void test_locked_memory(PerfVm *vm)
+{
+    open_until_limit(vm, VCPU_EVENT(CLOCK, VIRTIO_PERF_EVENT_SAMPLING),
+                     "locked-memory-kib");
+    g_assert_cmpuint(perf_mapped_kib(vm), >, LOCKED_KIB / 2);
+    g_assert_cmpuint(perf_mapped_kib(vm), <=, LOCKED_KIB);
+    assert_status(perf_open(vm, VCPU_EVENT(CLOCK, 0)), OK);
+}
+
+static void test_slots(PerfVm *vm)
+{
+    uint64_t armed = BIT_ULL(perf_new_counter(vm, VCPU_EVENT(CLOCK, 0)));
+    uint64_t extra;
+
+    assert_status(perf_list(vm), OK);
+    g_assert_cmpuint(vm->response.list.slots, ==, PERF_SLOTS - RESERVE);
+
+    for (unsigned i = 0; i < PERF_SLOTS - RESERVE; i++) {
+        armed |= BIT_ULL(perf_new_counter(vm, HW_EVENT(CYCLES, PERF_GUEST)));
+    }
+    extra = BIT_ULL(perf_new_counter(vm, HW_EVENT(BRANCHES, PERF_GUEST)));
+    assert_status(perf_arm(vm, 0, armed), OK);
+    assert_status(perf_arm(vm, 0, armed | extra), LIMIT);
+    assert_status(perf_arm(vm, 1, extra), OK);
+}
+
+/* An event that could never be armed must not open and read 0. */
+static void test_all_slots_reserved(PerfVm *vm)
+{
+    assert_status(perf_list(vm), OK);
+    g_assert_cmpuint(vm->response.list.slots, ==, 0);
+    g_assert_cmphex(vm->response.list.hardware_events, ==, 0);
+    assert_status(perf_open(vm, HW_EVENT(CYCLES, PERF_GUEST)), LIMIT);
+    assert_reason(vm, "*host-reserve*");
+}
+
+/* A second's worth may come at once. */
+static void test_request_rate(PerfVm *vm)
+{
+    g_autoptr(GTimer) timer = g_timer_new();
+    uint64_t field = offsetof(struct virtio_perf_config, throttled_requests);
+    unsigned requests = 0;
+
+    while (qvirtio_config_readl(vm->vdev, field) < REQUEST_RATE / 2) {
+        assert_status(perf_list(vm), OK);
+        g_assert_cmpuint(++requests, <=,
+                         REQUEST_RATE * (1 + g_timer_elapsed(timer, NULL)) + 1);
+    }
+    g_assert_cmpuint(qvirtio_config_readl(vm->vdev, field), <=, requests);
+}
+
+/* Asks for period 1 on some counters, and returns their bitmap. */
+static uint64_t sample_flat_out(PerfVm *vm, unsigned counters)
+{
+    uint64_t armed = 0;
+
+    perf_offer_sample_buffers(vm, 0, SAMPLES);
+    while (counters--) {
+        unsigned counter = perf_new_counter(
+            vm, VCPU_EVENT(CLOCK, VIRTIO_PERF_EVENT_SAMPLING));
+
+        g_assert_cmpuint(vm->response.open.min_period, >=,
+                         NANOSECONDS_PER_SECOND / SAMPLE_RATE);
+        assert_status(perf_set_period(vm, 0, counter, 1, 1), OK);
+        armed |= BIT_ULL(counter);
+    }
+    assert_status(perf_arm(vm, 0, armed), OK);
+    return armed;
+}
+
+static void assert_within_sample_rate(GTimer *timer)
+{
+    g_assert_cmpfloat(SAMPLES, <=,
+                      SAMPLE_RATE * (g_timer_elapsed(timer, NULL) + 0.1));
+}
+
+static void test_sample_rate(PerfVm *vm)
+{
+    g_autoptr(GTimer) timer = g_timer_new();
+
+    sample_flat_out(vm, 1);
+    for (unsigned i = 0; i < SAMPLES; i++) {
+        g_assert_cmpuint(perf_next_sample(vm, 0).period, >=,
+                         NANOSECONDS_PER_SECOND / SAMPLE_RATE);
+    }
+    assert_within_sample_rate(timer);
+}
+
+static void test_sample_rate_is_shared(PerfVm *vm)
+{
+    g_autoptr(GTimer) timer = g_timer_new();
+    unsigned first = ctz64(sample_flat_out(vm, 16));
+    unsigned throttled = 0, lost = 0;
+    PerfReading reading;
+
+    for (unsigned i = 0; i < SAMPLES; i++) {
+        PerfSample sample = perf_next_sample(vm, 0);
+
+        throttled += sample.flags & VIRTIO_PERF_SAMPLE_THROTTLED;
+        lost += i < SAMPLES / 2 ? 0 : sample.lost;
+    }
+    assert_within_sample_rate(timer);
+    g_assert_cmpuint(throttled, >, 0);
+    /* The host must take fewer samples, not just drop them. */
+    g_assert_cmpuint(lost, <, SAMPLES);
+
+    reading = perf_fresh_reading(vm, 0, first);
+    g_assert_cmpuint(reading.time_running, ==, reading.time_enabled);
+    g_assert_cmpuint(reading.value, >, reading.time_enabled / 10 * 9);
+}
+
+static void test_sample_rate_survives_rearming(PerfVm *vm)
+{
+    g_autoptr(GTimer) timer = g_timer_new();
+    uint64_t armed = sample_flat_out(vm, 1);
+
+    WAIT_UNTIL(perf_arm(vm, 0, 0) == VIRTIO_PERF_S_OK &&
+               perf_set_period(vm, 0, ctz64(armed), 1, 1) == VIRTIO_PERF_S_OK &&
+               perf_arm(vm, 0, armed) == VIRTIO_PERF_S_OK &&
+               perf_samples_delivered(vm, 0) == SAMPLES);
+    assert_within_sample_rate(timer);
+}
+
+void perf_add_limit_tests(void)
+{
+    const PerfSetup few_descriptors = {
+        LIMITS("descriptors = " stringify(DESCRIPTORS))
+    };
+    const PerfSetup few_samples = {
+        LIMITS("samples-per-vcpu-second = " stringify(SAMPLE_RATE)),
+        .spin = true
+    };
+
+    perf_add_test("limits/counters", test_counters, (PerfSetup) {
+        LIMITS("counters = " stringify(COUNTERS))
+    });
+    perf_add_test("limits/all-counters", test_all_counters, (PerfSetup) { 0 });
+    perf_add_test("limits/descriptors", test_descriptors, few_descriptors);
+    perf_add_test("limits/descriptors-at-attach", test_descriptors_at_attach,
+                  few_descriptors);
+    perf_add_test("limits/locked-memory", test_locked_memory, (PerfSetup) {
+        LIMITS("locked-memory-kib = " stringify(LOCKED_KIB))
+    });
+    perf_add_test("limits/slots", test_slots, (PerfSetup) {
+        LIMITS("host-reserve = " stringify(RESERVE)), .pmu = true
+    });
+    perf_add_test("limits/all-slots-reserved", test_all_slots_reserved,
+                  (PerfSetup) { LIMITS("host-reserve = 64"), .pmu = true });
+    perf_add_test("limits/request-rate", test_request_rate, (PerfSetup) {
+        LIMITS("requests-per-second = " stringify(REQUEST_RATE))
+    });
+    perf_add_test("limits/sample-rate", test_sample_rate, few_samples);
+    perf_add_test("limits/sample-rate-shared", test_sample_rate_is_shared,
+                  few_samples);
+    perf_add_test("limits/sample-rate-rearming",
+                  test_sample_rate_survives_rearming, few_samples);
+}

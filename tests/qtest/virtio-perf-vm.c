@@ -1,0 +1,303 @@
+/* SPDX-License-Identifier: GPL-2.0-or-later */
+/* Starts QEMU for a virtio-perf qtest, and looks at it from the host. */
+#include "qemu/osdep.h"
+#include <linux/perf_event.h>
+#include <sys/syscall.h>
+
+#include "qemu/units.h"
+#include "libqos/generic-pcihost.h"
+#include "libqos/pci-pc.h"
+#include "virtio-perf-util.h"
+
+#define DOUBLE_VARIABLE "QTEST_HOST_PMU_DOUBLE"
+#define PERF_FILE "anon_inode:[perf_event]"
+#define DEVICE_SLOT 4
+#define FIRMWARE_SIZE (64 * KiB)
+
+typedef struct PerfTest {
+    void (*run)(PerfVm *vm);
+    PerfSetup setup;
+} PerfTest;
+
+static bool is_x86(void)
+{
+    return g_str_equal(qtest_get_arch(), "x86_64");
+}
+
+uint64_t perf_spin_address(void)
+{
+    return is_x86() ? 0xfffffff0 : 4;
+}
+
+static void write_file(PerfVm *vm, const char *name, const void *data,
+                       size_t size)
+{
+    g_autofree char *path = g_build_filename(vm->directory, name, NULL);
+
+    g_assert_true(g_file_set_contents(path, data, size, NULL));
+}
+
+static char *read_file(const char *directory, const char *name)
+{
+    g_autofree char *path = g_build_filename(directory, name, NULL);
+    char *text;
+
+    return g_file_get_contents(path, &text, NULL, NULL) ? text : g_strdup("");
+}
+
+static void write_firmware(PerfVm *vm)
+{
+    static const uint8_t x86_loop[] = { 0xeb, 0xfe };               /* jmp . */
+    static const uint32_t arm_loop[] = { 0xd503201f, 0x14000000 };  /* nop; b */
+    g_autofree uint8_t *image = g_malloc0(FIRMWARE_SIZE);
+
+    if (is_x86()) {
+        memcpy(image + perf_spin_address() % FIRMWARE_SIZE, x86_loop,
+               sizeof(x86_loop));
+    } else {
+        memcpy(image, arm_loop, sizeof(arm_loop));
+    }
+    write_file(vm, "firmware", image, FIRMWARE_SIZE);
+}
+
+unsigned perf_count_lines(PerfVm *vm, const char *file, const char *pattern)
+{
+    g_autofree char *text = read_file(vm->directory, file);
+    g_auto(GStrv) lines = g_strsplit(text, "\n", -1);
+    unsigned count = 0;
+
+    for (char **line = lines; *line; line++) {
+        count += **line && g_pattern_match_simple(pattern, *line);
+    }
+    return count;
+}
+
+unsigned perf_count_descriptors(PerfVm *vm)
+{
+    g_autofree char *fds = g_strdup_printf("/proc/%d/fd", qtest_pid(vm->qts));
+    g_autoptr(GDir) dir = g_dir_open(fds, 0, NULL);
+    unsigned count = 0;
+    const char *name;
+
+    g_assert_nonnull(dir);
+    while ((name = g_dir_read_name(dir))) {
+        g_autofree char *path = g_build_filename(fds, name, NULL);
+        g_autofree char *target = g_file_read_link(path, NULL);
+
+        count += !g_strcmp0(target, PERF_FILE);
+    }
+    return count;
+}
+
+unsigned perf_mapped_kib(PerfVm *vm)
+{
+    g_autofree char *proc = g_strdup_printf("/proc/%d", qtest_pid(vm->qts));
+    g_autofree char *maps = read_file(proc, "maps");
+    g_auto(GStrv) lines = g_strsplit(maps, "\n", -1);
+    uint64_t start, end, total = 0;
+
+    for (char **line = lines; *line; line++) {
+        if (g_str_has_suffix(*line, PERF_FILE) &&
+            sscanf(*line, "%" SCNx64 "-%" SCNx64, &start, &end) == 2) {
+            total += end - start;
+        }
+    }
+    return total / KiB;
+}
+
+/* QEMU inherits our environment. */
+static void set_double(PerfVm *vm, const PerfSetup *setup, bool on)
+{
+    g_autofree char *settings = g_strdup_printf(
+        "LD_PRELOAD=%s\nHOST_PMU_LOG=%s/pmu.log\nHOST_PMU_SLOTS=%d\n%s",
+        getenv(DOUBLE_VARIABLE), vm->directory, PERF_SLOTS,
+        setup->pmu_setting ?: "");
+    g_auto(GStrv) lines = g_strsplit(settings, "\n", -1);
+
+    for (char **line = lines; *line && **line; line++) {
+        g_auto(GStrv) words = g_strsplit(*line, "=", 2);
+
+        if (on) {
+            g_setenv(words[0], words[1], true);
+        } else {
+            g_unsetenv(words[0]);
+        }
+    }
+}
+
+static void show_log(void *opaque)
+{
+    PerfVm *vm = opaque;
+    g_autofree char *log = read_file(vm->directory, "qemu.log");
+
+    fprintf(stderr, "QEMU's log:\n%sThe last reason: %.*s\n", log,
+            VIRTIO_PERF_REASON_SIZE,
+            vm->response.status ? vm->response.reason : "");
+}
+
+/* Writes QEMU's files, and returns its arguments, which end with the device. */
+static GString *prepare(PerfVm *vm, const PerfSetup *setup)
+{
+    GString *args = g_string_new(is_x86() ? "-M q35" : "-M virt -cpu max");
+
+    vm->directory = g_dir_make_tmp("virtio-perf-XXXXXX", NULL);
+    g_assert_nonnull(vm->directory);
+    write_firmware(vm);
+    g_string_append_printf(args, " -nodefaults -m 128 -smp %d -bios %s/firmware",
+                           PERF_VCPUS, vm->directory);
+    if (setup->spin) {
+        g_string_append(args, " -accel tcg,thread=multi");
+    }
+    g_string_append_printf(args, " -device virtio-perf-pci,id=perf0,addr=%d,"
+                           "broker=", DEVICE_SLOT);
+    if (setup->policy) {
+        write_file(vm, "policy.conf", setup->policy, strlen(setup->policy));
+        g_string_append_printf(args, ",policy=%s/policy.conf", vm->directory);
+    }
+    return args;
+}
+
+static void remove_files(PerfVm *vm)
+{
+    g_autoptr(GDir) dir = g_dir_open(vm->directory, 0, NULL);
+    const char *name;
+
+    while ((name = g_dir_read_name(dir))) {
+        g_autofree char *path = g_build_filename(vm->directory, name, NULL);
+
+        unlink(path);
+    }
+    rmdir(vm->directory);
+    g_free(vm->directory);
+}
+
+void perf_assert_refuses_to_start(const char *policy, const char *more,
+                                  const char *error_pattern)
+{
+    PerfVm vm = { 0 };
+    g_autoptr(GString) args = prepare(&vm, &(PerfSetup) { policy });
+    g_autofree char *script = g_strdup_printf(
+        "echo quit | %s -accel qtest -display none -monitor stdio %s%s",
+        getenv("QTEST_QEMU_BINARY"), args->str, more);
+    const char *argv[] = { "/bin/sh", "-c", script, NULL };
+    g_autofree char *errors = NULL;
+    int status;
+
+    g_assert_true(g_spawn_sync(NULL, (char **)argv, NULL,
+                               G_SPAWN_STDOUT_TO_DEV_NULL, NULL, NULL, NULL,
+                               &errors, &status, NULL));
+    remove_files(&vm);
+    g_test_message("%s", errors);
+    g_assert_true(WIFEXITED(status));
+    g_assert_cmpint(WEXITSTATUS(status), ==, EXIT_FAILURE);
+    g_assert_true(g_pattern_match_simple(error_pattern, errors));
+}
+
+static void start_qemu(PerfVm *vm, const PerfSetup *setup)
+{
+    g_autoptr(GString) args = prepare(vm, setup);
+
+    g_string_append_printf(args, " 2>%s/qemu.log", vm->directory);
+    qtest_add_abrt_handler(show_log, vm);
+    if (setup->pmu) {
+        set_double(vm, setup, true);
+    }
+    vm->qts = qtest_init(args->str);
+    if (setup->pmu) {
+        set_double(vm, setup, false);
+    }
+}
+
+static void find_device(PerfVm *vm)
+{
+    uint64_t ram = is_x86() ? 0 : 1 * GiB;
+    QPCIAddress address = { .devfn = QPCI_DEVFN(DEVICE_SLOT, 0) };
+
+    alloc_init(&vm->alloc, 0, ram + 16 * MiB, ram + 128 * MiB, 4 * KiB);
+    if (is_x86()) {
+        vm->bus = qpci_new_pc(vm->qts, &vm->alloc);
+    } else {
+        QGenericPCIBus *generic = g_new0(QGenericPCIBus, 1);
+
+        qpci_init_generic(generic, vm->qts, &vm->alloc, false);
+        vm->bus = &generic->bus;
+    }
+    vm->pci = virtio_pci_new(vm->bus, &address);
+    g_assert_nonnull(vm->pci);
+    vm->vdev = &vm->pci->vdev;
+}
+
+static void stop(PerfVm *vm)
+{
+    for (unsigned i = 0; i < PERF_QUEUES; i++) {
+        qvirtqueue_cleanup(vm->vdev->bus, vm->queues[i], &vm->alloc);
+    }
+    g_free(vm->pci->pdev);
+    g_free(vm->pci);
+    if (is_x86()) {
+        qpci_free_pc(vm->bus);
+    } else {
+        g_free(container_of(vm->bus, QGenericPCIBus, bus));
+    }
+    alloc_destroy(&vm->alloc);
+    /* This fails the test unless QEMU is alive and exits cleanly. */
+    qtest_quit(vm->qts);
+    qtest_remove_abrt_handler(vm);
+    remove_files(vm);
+}
+
+static bool can_run(const PerfSetup *setup)
+{
+    struct perf_event_attr attr = {
+        .size = sizeof(attr),
+        .type = PERF_TYPE_SOFTWARE,
+        .config = PERF_COUNT_SW_TASK_CLOCK,
+    };
+    int fd = syscall(SYS_perf_event_open, &attr, 0, -1, -1, 0);
+
+    if (fd < 0) {
+        g_autofree char *why = g_strdup_printf(
+            "perf_event_open: %s; it needs kernel.perf_event_paranoid <= 1, "
+            "or CAP_PERFMON", strerror(errno));
+
+        g_test_skip(why);
+        return false;
+    }
+    close(fd);
+
+    if (setup->pmu && !getenv(DOUBLE_VARIABLE)) {
+        g_test_skip(DOUBLE_VARIABLE " does not name virtio-perf's host-pmu.so");
+        return false;
+    }
+    if (setup->spin && !qtest_has_accel("tcg")) {
+        g_test_skip("this QEMU has no TCG");
+        return false;
+    }
+    return true;
+}
+
+static void run_test(const void *data)
+{
+    const PerfTest *test = data;
+    PerfVm vm = { 0 };
+
+    if (!can_run(&test->setup)) {
+        return;
+    }
+    start_qemu(&vm, &test->setup);
+    find_device(&vm);
+    perf_map_device(&vm);
+    perf_start_driver(&vm);
+    perf_attach_all(&vm);
+    test->run(&vm);
+    stop(&vm);
+}
+
+void perf_add_test(const char *name, void (*run)(PerfVm *), PerfSetup setup)
+{
+    g_autofree char *path = g_strconcat("virtio-perf/", name, NULL);
+    PerfTest *test = g_new(PerfTest, 1);
+
+    *test = (PerfTest) { run, setup };
+    qtest_add_data_func_full(path, test, run_test, g_free);
+}
