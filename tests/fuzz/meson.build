@@ -4,6 +4,7 @@
 # and may add 'sources', 'dependencies', 'include_directories' and 'link_args'.
 fuzz_targets = {
   'policy': {},
+  'requests': {'link_args': ['-Wl,--wrap=vperf_host_open,--wrap=vperf_host_probe']},
 }
 
 sanitizers = ['-fsanitize=address,undefined', '-fno-sanitize-recover=all']
