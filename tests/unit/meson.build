@@ -5,3 +5,8 @@ foreach name : ['event', 'policy', 'policy-cli', 'policy-file', 'policy-properti
        env: {'POLICIES': meson.project_source_root() / 'policies', 'CLI': cli.full_path()},
        depends: cli, protocol: 'tap', timeout: 300)
 endforeach
+
+foreach name : ['rate', 'ring']
+  test(name, executable('test-' + name, 'test-' + name + '.c', dependencies: vperf),
+       protocol: 'tap')
+endforeach
