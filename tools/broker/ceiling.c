@@ -1,0 +1,55 @@
+/* SPDX-License-Identifier: GPL-2.0-or-later */
+#include <errno.h>
+#include <sys/stat.h>
+
+#include "ceiling.h"
+#include "policy.h"
+
+static GMutex lock;
+static VPerfPolicy *ceiling;
+
+bool ceiling_load(const char *path, GError **error)
+{
+    VPerfPolicy *policy;
+    struct stat file;
+
+    if (!path && (!lstat(CEILING_DEFAULT_PATH, &file) || errno != ENOENT)) {
+        path = CEILING_DEFAULT_PATH;
+    }
+    policy = vperf_policy_load(path, error);
+    if (!policy) {
+        return false;
+    }
+    g_mutex_lock(&lock);
+    g_clear_pointer(&ceiling, vperf_policy_free);
+    ceiling = policy;
+    g_mutex_unlock(&lock);
+    return true;
+}
+
+bool ceiling_allows(const VPerfHost *host, const VPerfEvent *event,
+                    char **advice, GError **error)
+{
+    g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&lock);
+    /* Whether the guest's model matches is for QEMU to know. */
+    VPerfModels models = { .host = host->model, .guest = host->model };
+    g_auto(VPerfDenial) denial = { 0 };
+    g_autofree char *name = NULL;
+    bool built_in = !vperf_policy_path(ceiling);
+
+    if (vperf_policy_allows(ceiling, event, &models, &denial)) {
+        return true;
+    }
+    name = vperf_event_name(event);
+    g_set_error(error, VPERF_ERROR, VIRTIO_PERF_S_DENIED,
+                "event \"%s\"%s is above the ceiling of the host's broker; the "
+                "operator must %s, and run "
+                "\"systemctl reload virtio-perf-broker\"", name,
+                event->flags & VIRTIO_PERF_EVENT_HOST ?
+                " in the hypervisor" : "",
+                built_in ? "copy the widest guest policy to broker.conf" :
+                           "allow it in broker.conf too");
+    *advice = g_strconcat(denial.for_operator,
+                          built_in ? " in " CEILING_DEFAULT_PATH : "", NULL);
+    return false;
+}

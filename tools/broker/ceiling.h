@@ -1,0 +1,20 @@
+/* SPDX-License-Identifier: GPL-2.0-or-later */
+/* The broker's own policy, which no peer can exceed. Any thread may call. */
+#ifndef BROKER_CEILING_H
+#define BROKER_CEILING_H
+
+#include "host.h"
+
+#define CEILING_DEFAULT_PATH "/etc/virtio-perf/broker.conf"
+
+/*
+ * A NULL path means CEILING_DEFAULT_PATH, or the built-in policy if that does
+ * not exist. On failure the old ceiling stays.
+ */
+bool ceiling_load(const char *path, GError **error);
+
+/* Else sets a VPERF_ERROR for the peer, and *advice for the broker's log. */
+bool ceiling_allows(const VPerfHost *host, const VPerfEvent *event,
+                    char **advice, GError **error);
+
+#endif

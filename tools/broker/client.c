@@ -1,0 +1,239 @@
+/* SPDX-License-Identifier: GPL-2.0-or-later */
+#include <string.h>
+#include <unistd.h>
+
+#include "ceiling.h"
+#include "client.h"
+#include "filler.h"
+
+/* Bounds the kernel memory of one peer's maps to 5 MiB. */
+#define MAX_VCPUS 1024
+#define LOG_INTERVAL_US G_USEC_PER_SEC
+
+struct Client {
+    const Peer *peer;
+    VPerfHost host;     /* core_types is 0 until it is probed */
+    FillerVm *vm;
+    unsigned vcpus;     /* 0 without a vm */
+    int64_t quiet_until;
+};
+
+/* One request and its outcome. */
+typedef struct Call {
+    Client *client;
+    const VPerfBrokerRequest *request;
+    int request_fd;
+    VPerfBrokerReply *reply;
+    int reply_fd;
+    GError *error;
+    char *advice;       /* for the log, if it may say more than the error */
+} Call;
+
+static bool require(Call *call, bool condition, const char *fault)
+{
+    if (!condition) {
+        g_set_error(&call->error, VPERF_ERROR, VIRTIO_PERF_S_INVALID,
+                    "the broker got a request %s", fault);
+    }
+    return condition;
+}
+
+static void serve_probe(Call *call)
+{
+    vperf_host_probe(&call->client->host);
+    call->reply->host = call->client->host;
+}
+
+static int open_event(pid_t thread, void *opaque, GError **error)
+{
+    const Call *call = opaque;
+
+    return vperf_host_open(&call->client->host, &call->request->event,
+                           call->request->part, thread, error);
+}
+
+static void serve_open(Call *call)
+{
+    const VPerfBrokerRequest *request = call->request;
+    const VPerfEvent *event = &request->event;
+    VPerfHost *host = &call->client->host;
+
+    if (!host->core_types) {
+        vperf_host_probe(host);
+    }
+    if (require(call, vperf_event_is_valid(event), "for an undefined event") &&
+        require(call, request->part < vperf_host_parts(host, event),
+                "for a core type that the host lacks") &&
+        ceiling_allows(host, event, &call->advice, &call->error)) {
+        call->reply_fd = peer_open_on_thread(call->client->peer,
+                                             request->thread, open_event, call,
+                                             &call->error);
+    }
+}
+
+static void serve_start_filler(Call *call)
+{
+    unsigned vcpus = call->request->vcpus;
+    Client *client = call->client;
+    int pages_fd = call->request_fd;
+
+    if (!require(call, !client->vm, "to start its filler twice") ||
+        !require(call, vcpus >= 1 && vcpus <= MAX_VCPUS,
+                 "for no vCPUs, or more than " G_STRINGIFY(MAX_VCPUS))) {
+        return;
+    }
+    if (pages_fd < 0) {
+        pages_fd = call->reply_fd = filler_create_pages(vcpus, &call->error);
+    }
+    if (pages_fd >= 0) {
+        client->vm = filler_vm_new(vcpus, pages_fd, &call->error);
+        client->vcpus = client->vm ? vcpus : 0;
+    }
+}
+
+static bool require_vcpu(Call *call)
+{
+    return require(call, call->request->vcpu < call->client->vcpus,
+                   "for a vCPU that its filler does not have");
+}
+
+static bool require_counter(Call *call)
+{
+    return require(call, call->client->vm &&
+                   call->request->counter < VIRTIO_PERF_MAX_COUNTERS &&
+                   call->request->part < VPERF_MAX_CORE_TYPES,
+                   "for a counter that its filler does not have");
+}
+
+static void serve_bind_vcpu(Call *call)
+{
+    int pidfd;
+
+    if (!require_vcpu(call)) {
+        return;
+    }
+    pidfd = peer_open_pidfd(call->client->peer, call->request->thread,
+                            &call->error);
+    if (pidfd >= 0) {
+        filler_bind_vcpu(call->client->vm, call->request->vcpu, pidfd,
+                         &call->error);
+        close(pidfd);
+    }
+}
+
+static void serve_bind_event(Call *call)
+{
+    const VPerfBrokerRequest *request = call->request;
+
+    if (require_vcpu(call) && require_counter(call) &&
+        require(call, call->request_fd >= 0, "without its descriptor")) {
+        filler_bind_event(call->client->vm, request->vcpu, request->counter,
+                          request->part, call->request_fd, &call->error);
+    }
+}
+
+static void serve_unbind_counter(Call *call)
+{
+    if (require_counter(call)) {
+        filler_unbind_counter(call->client->vm, call->request->counter);
+    }
+}
+
+static void dispatch(Call *call)
+{
+    switch (call->request->op) {
+    case VPERF_BROKER_HELLO:
+        break;
+    case VPERF_BROKER_PROBE:
+        serve_probe(call);
+        break;
+    case VPERF_BROKER_OPEN:
+        serve_open(call);
+        break;
+    case VPERF_BROKER_START_FILLER:
+        serve_start_filler(call);
+        break;
+    case VPERF_BROKER_BIND_VCPU:
+        serve_bind_vcpu(call);
+        break;
+    case VPERF_BROKER_BIND_EVENT:
+        serve_bind_event(call);
+        break;
+    case VPERF_BROKER_UNBIND_COUNTER:
+        serve_unbind_counter(call);
+        break;
+    default:
+        g_set_error_literal(&call->error, VPERF_ERROR, VIRTIO_PERF_S_UNKNOWN_OP,
+                            "the broker got a request that it does not know");
+    }
+}
+
+static void log_refusal(Client *client, const char *text)
+{
+    const struct ucred *credentials = &client->peer->credentials;
+    int64_t now = g_get_monotonic_time();
+
+    if (now >= client->quiet_until) {
+        client->quiet_until = now + LOG_INTERVAL_US;
+        g_printerr("refused process %d of user %u: %s\n", credentials->pid,
+                   credentials->uid, text);
+    }
+}
+
+static void clear_reply(VPerfBrokerReply *reply)
+{
+    memset(reply, 0, sizeof(*reply));
+    reply->version = VPERF_BROKER_VERSION;
+}
+
+void client_refusal(const GError *error, VPerfBrokerReply *reply)
+{
+    clear_reply(reply);
+    reply->status = error->code;
+    g_strlcpy(reply->reason, error->message, sizeof(reply->reason));
+}
+
+int client_serve(Client *client, const VPerfBrokerRequest *request, size_t size,
+                 int request_fd, VPerfBrokerReply *reply)
+{
+    Call call = {
+        .client = client,
+        .request = request,
+        .request_fd = request_fd,
+        .reply = reply,
+        .reply_fd = -1,
+    };
+
+    clear_reply(reply);
+    if (require(&call, size == sizeof(*request) && !request->reserved &&
+                request->version == VPERF_BROKER_VERSION,
+                "of another version; install it and the VMM together")) {
+        dispatch(&call);
+    }
+    if (!call.error) {
+        return call.reply_fd;
+    }
+
+    if (call.reply_fd >= 0) {
+        close(call.reply_fd);
+    }
+    client_refusal(call.error, reply);
+    log_refusal(client, call.advice ?: call.error->message);
+    g_error_free(call.error);
+    g_free(call.advice);
+    return -1;
+}
+
+Client *client_new(const Peer *peer)
+{
+    Client *client = g_new0(Client, 1);
+
+    client->peer = peer;
+    return client;
+}
+
+void client_free(Client *client)
+{
+    g_clear_pointer(&client->vm, filler_vm_free);
+    g_free(client);
+}

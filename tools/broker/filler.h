@@ -1,0 +1,30 @@
+/* SPDX-License-Identifier: GPL-2.0-or-later */
+/*
+ * The host's one BPF program that fills counter pages, and each VM's share of
+ * it. Different threads may serve different VMs. Errors are VPERF_ERROR.
+ */
+#ifndef BROKER_FILLER_H
+#define BROKER_FILLER_H
+
+#include "host.h"
+
+typedef struct FillerVm FillerVm;
+
+/* Call once. If it fails, so does each filler_vm_new(), with the cause. */
+bool filler_load(GError **error);
+
+/* Returns a descriptor of VPERF_PAGES_SIZE(vcpus) bytes to map, or -1. */
+int filler_create_pages(unsigned vcpus, GError **error);
+
+/* pages_fd may be any descriptor, and stays the caller's. */
+FillerVm *filler_vm_new(unsigned vcpus, int pages_fd, GError **error);
+void filler_vm_free(FillerVm *vm);
+
+/* The caller checks that vcpu, counter and part are in range. */
+bool filler_bind_vcpu(FillerVm *vm, unsigned vcpu, int thread_pidfd,
+                      GError **error);
+bool filler_bind_event(FillerVm *vm, unsigned vcpu, unsigned counter,
+                       unsigned part, int fd, GError **error);
+void filler_unbind_counter(FillerVm *vm, unsigned counter);
+
+#endif

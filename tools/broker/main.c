@@ -1,0 +1,175 @@
+/* SPDX-License-Identifier: GPL-2.0-or-later */
+/* virtio-perf-broker: the one privileged part. See docs/broker.md. */
+#include <errno.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/resource.h>
+#include <sys/signalfd.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "broker-client.h"
+#include "ceiling.h"
+#include "connection.h"
+#include "filler.h"
+#include "listener.h"
+#include "sandbox.h"
+
+#define ACCEPT_RETRY_US 100000
+
+static char *policy_path;
+static char *socket_path;
+static char *group;
+static gboolean show_version;
+
+static const GOptionEntry options[] = {
+    { "policy", 0, 0, G_OPTION_ARG_FILENAME, &policy_path,
+      "Open only the events that FILE allows (default: " CEILING_DEFAULT_PATH
+      ", or else the built-in policy)", "FILE" },
+    { "socket", 0, 0, G_OPTION_ARG_FILENAME, &socket_path,
+      "Listen on PATH (default: " VPERF_BROKER_SOCKET ")", "PATH" },
+    { "group", 0, 0, G_OPTION_ARG_STRING, &group,
+      "Let members of NAME connect (default: " VPERF_BROKER_GROUP ")", "NAME" },
+    { "version", 0, 0, G_OPTION_ARG_NONE, &show_version,
+      "Print the version", NULL },
+    { NULL }
+};
+
+static bool parse_options(int argc, char **argv, GError **error)
+{
+    g_autoptr(GOptionContext) context = g_option_context_new(NULL);
+
+    g_option_context_set_summary(context,
+        "Opens perf events for QEMU's virtio-perf device, and fills its "
+        "counter pages.\nSIGHUP reloads the policy.");
+    g_option_context_add_main_entries(context, options, NULL);
+    if (!g_option_context_parse(context, &argc, &argv, error)) {
+        return false;
+    }
+    if (argc > 1) {
+        g_set_error(error, G_OPTION_ERROR, G_OPTION_ERROR_FAILED,
+                    "unexpected argument \"%s\"; see --help", argv[1]);
+        return false;
+    }
+    return true;
+}
+
+/* Returns a descriptor that is readable after SIGHUP, or -1. */
+static int take_signals(GError **error)
+{
+    sigset_t signals;
+    int fd;
+
+    sigemptyset(&signals);
+    sigaddset(&signals, SIGHUP);
+    fd = signalfd(-1, &signals, SFD_CLOEXEC);
+    if (fd < 0) {
+        g_set_error(error, G_FILE_ERROR, g_file_error_from_errno(errno),
+                    "cannot watch for signals: %s", g_strerror(errno));
+    }
+    /* Nor must the loss of the log end the broker. */
+    sigaddset(&signals, SIGPIPE);
+    sigprocmask(SIG_BLOCK, &signals, NULL);
+    return fd;
+}
+
+/* Each peer takes a few descriptors, and the usual soft limit is 1024. */
+static void raise_descriptor_limit(void)
+{
+    struct rlimit limit;
+
+    if (!getrlimit(RLIMIT_NOFILE, &limit)) {
+        limit.rlim_cur = limit.rlim_max;
+        setrlimit(RLIMIT_NOFILE, &limit);
+    }
+}
+
+static void load_filler(void)
+{
+    g_autoptr(GError) error = NULL;
+
+    if (!filler_load(&error)) {
+        g_printerr("%s. Guests will count, at a higher cost\n", error->message);
+    }
+}
+
+static void reload(int signal_fd)
+{
+    struct signalfd_siginfo info;
+    g_autoptr(GError) error = NULL;
+
+    if (read(signal_fd, &info, sizeof(info)) < 0) {
+        return;
+    }
+    if (ceiling_load(policy_path, &error)) {
+        g_printerr("reloaded the policy\n");
+    } else {
+        g_printerr("%s\nthe old policy stays in force\n", error->message);
+    }
+}
+
+static void accept_peer(int listen_fd)
+{
+    int fd = accept4(listen_fd, NULL, NULL, SOCK_CLOEXEC);
+
+    if (fd >= 0) {
+        connection_start(fd);
+    } else {
+        g_printerr("cannot accept a connection: %s\n", g_strerror(errno));
+        g_usleep(ACCEPT_RETRY_US);
+    }
+}
+
+/* Until a signal ends the process; the kernel cleans up all there is. */
+static G_GNUC_NORETURN void run(int listen_fd, int signal_fd)
+{
+    struct pollfd fds[] = {
+        { .fd = signal_fd, .events = POLLIN },
+        { .fd = listen_fd, .events = POLLIN },
+    };
+
+    for (;;) {
+        if (poll(fds, G_N_ELEMENTS(fds), -1) <= 0) {
+            continue;
+        }
+        if (fds[0].revents) {
+            reload(signal_fd);
+        }
+        if (fds[1].revents) {
+            accept_peer(listen_fd);
+        }
+    }
+}
+
+static int fail(const GError *error)
+{
+    g_printerr("virtio-perf-broker: %s\n", error->message);
+    return EXIT_FAILURE;
+}
+
+int main(int argc, char **argv)
+{
+    g_autoptr(GError) error = NULL;
+    int listen_fd, signal_fd;
+
+    if (!parse_options(argc, argv, &error)) {
+        return fail(error);
+    }
+    if (show_version) {
+        g_print("virtio-perf-broker " VPERF_VERSION "\n");
+        return EXIT_SUCCESS;
+    }
+    signal_fd = take_signals(&error);
+    if (signal_fd < 0 || !ceiling_load(policy_path, &error)) {
+        return fail(error);
+    }
+    raise_descriptor_limit();
+    load_filler();
+    listen_fd = listener_open(socket_path ?: VPERF_BROKER_SOCKET, group,
+                              &error);
+    if (listen_fd < 0 || !sandbox_enter(&error)) {
+        return fail(error);
+    }
+    run(listen_fd, signal_fd);
+}
