@@ -22,6 +22,8 @@ from .vm import Hardware, Vm
 
 BROKER = "virtio-perf-broker"
 BROKER_SOCKET = "/run/virtio-perf/broker.sock"
+# The widest preset, so that a guest's own policy decides.
+BROKER_CEILING = "usr/share/virtio-perf/policies/developer.conf"
 DEVICE_ID = "perf0"
 # One instruction is one nanosecond. With sleep=off an idle host would spin,
 # and its clocks would race ahead of the test that drives it.
@@ -69,9 +71,16 @@ class Host(Machine):
             self.broker.kill()
         shutil.rmtree(Path(self.environment["RIG_GUESTS"]).parent, ignore_errors=True)
 
-    def start_broker(self, *arguments: str, env: Mapping[str, str] | None = None) -> Process:
+    def start_broker(
+        self, *arguments: str, env: Mapping[str, str] | None = None, wide_ceiling: bool = True
+    ) -> Process:
+        """Commands that run as a user have the group nogroup, and so may connect."""
+        root = Path("/") if self.vm else programs.installed(self.arch)
+        ceiling = [f"--policy={root / BROKER_CEILING}"] if wide_ceiling else []
         self.run(["rm", "-f", BROKER_SOCKET])
-        broker = self.broker = self.start([BROKER, *arguments], env=env)
+        broker = self.broker = self.start(
+            [BROKER, "--group=nogroup", *ceiling, *arguments], env=env
+        )
         script = f"until [ -S {BROKER_SOCKET} ]; do sleep 0.02; done"
         with self.start(["sh", "-c", script]) as waiter:
             self.wait_until(lambda: not (waiter.running and broker.running), "the broker", 60)
@@ -214,7 +223,7 @@ def start_host(
         host = Host(kind, chosen, _this_machine(with_tools=True), packages, share)
 
     # Under TCG the broker has nothing to speed up, and would run on the real kernel.
-    if broker and kind != "tcg" and any(programs.installed(chosen).glob(f"usr/*bin/{BROKER}")):
+    if broker and kind != "tcg":
         try:
             host.start_broker()
         except BaseException:

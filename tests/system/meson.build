@@ -9,3 +9,7 @@ executable('virtio-perf-workload', 'programs/workload.c',
 
 executable('virtio-perf-api', 'programs/api.c',
            install: true, install_tag: 'tests')
+
+executable('virtio-perf-broker-peer', 'programs/broker-peer.c',
+           dependencies: vperf,
+           install: true, install_tag: 'tests')

@@ -6,6 +6,7 @@
 #include <sched.h>
 #include <seccomp.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <unistd.h>
 
 #include "host-internal.h"
@@ -91,6 +92,7 @@ static bool add_rules(scmp_filter_ctx filter)
            allow_if(filter, SCMP_SYS(mmap), 2, PROT_EXEC, 0) &&
            allow_if(filter, SCMP_SYS(mprotect), 2, PROT_EXEC, 0) &&
            allow_if(filter, SCMP_SYS(clone), 0, CLONE_THREAD, CLONE_THREAD) &&
+           allow_if(filter, SCMP_SYS(prctl), 0, UINT32_MAX, PR_GET_NAME) &&
            allow_if(filter, SCMP_SYS(tgkill), 0, UINT32_MAX, getpid());
 }
 
