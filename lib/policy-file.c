@@ -141,11 +141,14 @@ static bool check_word(const char *word, unsigned line, GError **error)
 
 GStrv vperf_entry_list(const VPerfEntry *entry, GError **error)
 {
-    g_auto(GStrv) items = g_strsplit_set(entry ? entry->value : "", ";,",
-                                         MAX_LIST_ITEMS + 2);
-    unsigned count = g_strv_length(items);
-    unsigned kept = 0;
+    g_auto(GStrv) items = NULL;
+    unsigned count, kept = 0;
 
+    if (!entry) {
+        return g_new0(char *, 1);
+    }
+    items = g_strsplit_set(entry->value, ";,", MAX_LIST_ITEMS + 2);
+    count = g_strv_length(items);
     /* The last separator is optional. */
     if (count > MAX_LIST_ITEMS + 1 ||
         (count > MAX_LIST_ITEMS && *items[MAX_LIST_ITEMS])) {
@@ -341,6 +344,10 @@ static bool read_line(Reader *reader, const char *start, size_t size,
         if (start[i] == '#') {
             return vperf_policy_fail(error, reader->line,
                                      "a comment needs a line to itself");
+        }
+        if (start[i] == '"' || start[i] == '\'') {
+            return vperf_policy_fail(error, reader->line, "a policy takes no "
+                                     "quotation marks; remove them");
         }
         if (start[i] & 0x80) {
             return vperf_policy_fail(error, reader->line, "the character in "

@@ -24,6 +24,7 @@ static void test_mistakes(void)
         { "[events]\ndeny = cycles branches", 2, "has a space" },
         { "[events]\ndeny = cycles\n; branches", 3, "on one line" },
         { "[events]\nallow = cycles #; *", 2, "comment needs a line" },
+        { "[events]\nallow = \"cycles\"", 2, "no quotation marks" },
         { "[events]\nallow = r3c", 2, "[raw NAME]" },
         { "[events]\ndeny = *\nDENY =", 3, "already set on line 2" },
         { "[events]\ndeny = *\n[Events]", 3, "already on line 1" },
