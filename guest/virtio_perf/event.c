@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /* The PMUs, and what perf_event_open() may ask of them. */
+#include <linux/bitfield.h>
 #include <linux/module.h>
 #include <linux/slab.h>
 
@@ -17,8 +18,15 @@ static int describe(const struct perf_event_attr *attr, struct virtio_perf_event
 {
 	u32 type = attr->config2 & VPERF_KIND_MASK;
 	u32 flags = attr->sample_period ? VIRTIO_PERF_EVENT_SAMPLING : 0;
+	u64 vcpu_event = FIELD_GET(VPERF_VCPU_EVENT_MASK, attr->config2);
 	u64 config = attr->config;
 
+	if (vcpu_event) {
+		if (type || config || hweight64(vcpu_event) > 1)
+			return -EINVAL;
+		type = VIRTIO_PERF_TYPE_VCPU;
+		config = __ffs64(vcpu_event);
+	}
 	/* The device's codes for these are Linux's. */
 	if (attr->type == PERF_TYPE_HARDWARE || attr->type == PERF_TYPE_HW_CACHE) {
 		type = attr->type == PERF_TYPE_HARDWARE ? VIRTIO_PERF_TYPE_HARDWARE :
@@ -42,7 +50,8 @@ static int check_attr(struct perf_event *event)
 	const struct perf_event_attr *attr = &event->attr;
 
 	/* Ignoring any of these would count something else than was asked for. */
-	if (attr->config1 || attr->config2 & ~(VPERF_KIND_MASK | VPERF_HYPERVISOR))
+	if (attr->config1 ||
+	    attr->config2 & ~(VPERF_KIND_MASK | VPERF_HYPERVISOR | VPERF_VCPU_EVENT_MASK))
 		return -EINVAL;
 	if (attr->precise_ip || has_branch_stack(event) || attr->exclude_idle ||
 	    attr->exclude_host || (attr->exclude_user && attr->exclude_kernel))
@@ -263,6 +272,11 @@ void vperf_pmus_unregister(void)
 		perf_pmu_unregister(&own_pmu);
 	if (has_cpu_pmu)
 		perf_pmu_unregister(&cpu_pmu);
+}
+
+bool vperf_has_cpu_pmu(void)
+{
+	return has_cpu_pmu;
 }
 
 void vperf_pmus_update_sysfs(void)

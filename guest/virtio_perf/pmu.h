@@ -17,6 +17,8 @@
 /* attr.config2, in both PMUs */
 #define VPERF_KIND_MASK		GENMASK_ULL(1, 0)
 #define VPERF_HYPERVISOR	BIT_ULL(2)
+/* One bit for each vCPU event, in place of a kind and a config. */
+#define VPERF_VCPU_EVENT_MASK	GENMASK_ULL(8 + VIRTIO_PERF_VCPU_COUNT - 1, 8)
 
 /* A counter of the device, shared by all events that ask for the same. */
 struct vperf_counter {
@@ -132,6 +134,7 @@ ssize_t vperf_show_last_refusal(char *page);
 int vperf_pmus_register(void);
 void vperf_pmus_unregister(void);
 void vperf_pmus_update_sysfs(void);
+bool vperf_has_cpu_pmu(void);
 
 /* sysfs.c */
 extern const struct attribute_group *vperf_cpu_groups[];

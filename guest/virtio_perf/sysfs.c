@@ -7,6 +7,17 @@
 PMU_FORMAT_ATTR(kind, "config2:0-1");
 PMU_FORMAT_ATTR(hypervisor, "config2:2");
 
+/*
+ * perf opens a bare name once in every PMU that lists it, and splits a group
+ * by PMU. So only one PMU lists the vCPU events, "cpu" if it is ours, and these
+ * terms make "virtio_perf/vcpu_clock/" work either way.
+ */
+PMU_FORMAT_ATTR(vcpu_clock, "config2:8");
+PMU_FORMAT_ATTR(vcpu_switches, "config2:9");
+PMU_FORMAT_ATTR(vcpu_migrations, "config2:10");
+PMU_FORMAT_ATTR(vcpu_faults, "config2:11");
+PMU_FORMAT_ATTR(vm_exits, "config2:12");
+
 /* The fields of a raw event, as the native drivers name them. */
 #ifdef CONFIG_X86
 PMU_FORMAT_ATTR(event, "config:0-7,32-35");
@@ -21,6 +32,11 @@ PMU_FORMAT_ATTR(event, "config:0-15");
 static struct attribute *format_attrs[] = {
 	&format_attr_kind.attr,
 	&format_attr_hypervisor.attr,
+	&format_attr_vcpu_clock.attr,
+	&format_attr_vcpu_switches.attr,
+	&format_attr_vcpu_migrations.attr,
+	&format_attr_vcpu_faults.attr,
+	&format_attr_vm_exits.attr,
 	&format_attr_event.attr,
 #ifdef CONFIG_X86
 	&format_attr_umask.attr,
@@ -55,7 +71,7 @@ static ssize_t event_string_show(struct device *dev, struct device_attribute *at
 #define EVENT(name, type, config) \
 	PMU_EVENT_ATTR_ID(name, event_string_show, EVENT_ID(VIRTIO_PERF_TYPE_##type, config))
 
-/* The first two have other names in "cpu"; perf opens a name in every PMU. */
+/* The first two have other names in "cpu". */
 #define OWN_EVENTS 2
 
 static struct attribute *event_attrs[] = {
@@ -78,10 +94,15 @@ static umode_t event_is_visible(struct kobject *kobj, struct attribute *attr, in
 	return offered & BIT_ULL(EVENT_CONFIG(id)) ? attr->mode : 0;
 }
 
+static umode_t own_event_is_visible(struct kobject *kobj, struct attribute *attr, int index)
+{
+	return index >= OWN_EVENTS && vperf_has_cpu_pmu() ? 0 : event_is_visible(kobj, attr, index);
+}
+
 static const struct attribute_group own_events_group = {
 	.name = "events",
 	.attrs = event_attrs,
-	.is_visible = event_is_visible,
+	.is_visible = own_event_is_visible,
 };
 
 static const struct attribute_group cpu_events_group = {
