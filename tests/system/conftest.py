@@ -9,11 +9,14 @@ from rig.hosts import start_host
 from rig.steps import RigError
 from rig.vm import Vm
 
+pytest.register_assert_rewrite("perf_tool")
+
 
 class SharedMachines:
     """Boots each machine on first use, and again if a test has broken it."""
 
-    def __init__(self):
+    def __init__(self, pmu):
+        self._pmu = pmu
         self._hosts = {}
         self._guests = {}
 
@@ -25,7 +28,7 @@ class SharedMachines:
 
     def guest(self, host):
         if host not in self._guests or self._guests[host].has_crashed():
-            self._guests[host] = host.start_guest()
+            self._guests[host] = host.start_guest(pmu=self._pmu)
         return self._guests[host]
 
     def stop_unresponsive(self):
@@ -52,9 +55,18 @@ def _responds(machine):
     return True
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--guest-pmu",
+        default="virtio",
+        choices=("virtio", "vpmu"),
+        help="the PMU of the shared guests; vpmu shows whether a test asks more than KVM gives",
+    )
+
+
 @pytest.fixture(scope="session")
-def shared_machines():
-    machines = SharedMachines()
+def shared_machines(request):
+    machines = SharedMachines(request.config.getoption("--guest-pmu"))
     yield machines
     machines.stop()
 
