@@ -28,6 +28,7 @@ static VPerfBroker *check_broker(const char *path, VPerfHost *host)
         doctor_report(VERDICT_OK, "broker", "answers at %s", path);
         return g_steal_pointer(&broker);
     }
+    g_prefix_error(&error, "%s: ", path);
     doctor_report(VERDICT_NOTE, "broker", "%s. Without one, reads are slower, "
                   "and what follows holds for a QEMU with your privileges",
                   error ? error->message : "none asked for");
