@@ -9,3 +9,6 @@ host_pmu_double = shared_module('host-pmu', 'host-pmu.c',
                                 install: true, install_dir: doubles_dir,
                                 install_tag: 'tests')
 install_subdir('core-types', install_dir: doubles_dir, install_tag: 'tests')
+
+broker_on_double = [broker_core, files('broker-kernel.c')]
+broker_on_double_includes = [broker_includes, include_directories('.')]

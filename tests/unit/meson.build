@@ -10,3 +10,11 @@ foreach name : ['rate', 'ring']
   test(name, executable('test-' + name, 'test-' + name + '.c', dependencies: vperf),
        protocol: 'tap')
 endforeach
+
+test('host', executable('test-host', 'test-host.c', dependencies: vperf), protocol: 'tap')
+test('host-refusals', executable('test-host-refusals', 'test-host-refusals.c',
+                                 link_args: '-Wl,--wrap=syscall', dependencies: vperf),
+     protocol: 'tap')
+test('broker', executable('test-broker', 'test-broker.c', broker_on_double,
+                          include_directories: broker_on_double_includes, dependencies: vperf),
+     protocol: 'tap', timeout: 300)

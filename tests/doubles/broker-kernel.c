@@ -1,0 +1,108 @@
+/* SPDX-License-Identifier: GPL-2.0-or-later */
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "broker-kernel.h"
+#include "filler.h"
+
+struct FillerVm {
+    unsigned vcpus;
+    int bound[VIRTIO_PERF_MAX_COUNTERS];
+};
+
+static int live_vms, bound_events;
+
+int double_live_vms(void)
+{
+    return g_atomic_int_get(&live_vms);
+}
+
+int double_bound_events(void)
+{
+    return g_atomic_int_get(&bound_events);
+}
+
+void vperf_host_probe(VPerfHost *host)
+{
+    *host = (VPerfHost) {
+        .slots = DOUBLE_SLOTS,
+        .core_types = DOUBLE_CORE_TYPES,
+        .model = DOUBLE_MODEL,
+    };
+}
+
+int vperf_host_open(const VPerfHost *host, const VPerfEvent *event,
+                    unsigned part, pid_t thread, GError **error)
+{
+    OpenedEvent opened = { *event, part, thread };
+    int fd = memfd_create("event", MFD_CLOEXEC);
+
+    g_assert_true(vperf_event_is_valid(event));
+    g_assert_cmpuint(part, <, vperf_host_parts(host, event));
+    g_assert_cmpint(thread, >, 0);
+    g_assert_cmpint(pwrite(fd, &opened, sizeof(opened), 0), ==, sizeof(opened));
+    return fd;
+}
+
+int filler_create_pages(unsigned vcpus, GError **error)
+{
+    int fd = memfd_create("pages", MFD_CLOEXEC);
+
+    g_assert_cmpuint(vcpus, >, 0);
+    g_assert_no_errno(ftruncate(fd, VPERF_PAGES_SIZE(vcpus)));
+    return fd;
+}
+
+FillerVm *filler_vm_new(unsigned vcpus, int pages_fd, GError **error)
+{
+    struct stat file;
+    FillerVm *vm;
+
+    g_assert_no_errno(fstat(pages_fd, &file));
+    if (file.st_size != VPERF_PAGES_SIZE(vcpus)) {
+        g_set_error(error, VPERF_ERROR, VIRTIO_PERF_S_INVALID, "not pages");
+        return NULL;
+    }
+    vm = g_new0(FillerVm, 1);
+    vm->vcpus = vcpus;
+    g_atomic_int_inc(&live_vms);
+    return vm;
+}
+
+void filler_vm_free(FillerVm *vm)
+{
+    for (unsigned counter = 0; counter < VIRTIO_PERF_MAX_COUNTERS; counter++) {
+        filler_unbind_counter(vm, counter);
+    }
+    g_atomic_int_add(&live_vms, -1);
+    g_free(vm);
+}
+
+bool filler_bind_vcpu(FillerVm *vm, unsigned vcpu, int thread_pidfd,
+                      GError **error)
+{
+    g_assert_cmpuint(vcpu, <, vm->vcpus);
+    g_assert_no_errno(fcntl(thread_pidfd, F_GETFD));
+    return true;
+}
+
+bool filler_bind_event(FillerVm *vm, unsigned vcpu, unsigned counter,
+                       unsigned part, int fd, GError **error)
+{
+    g_assert_cmpuint(vcpu, <, vm->vcpus);
+    g_assert_cmpuint(counter, <, VIRTIO_PERF_MAX_COUNTERS);
+    g_assert_cmpuint(part, <, VPERF_MAX_CORE_TYPES);
+    g_assert_no_errno(fcntl(fd, F_GETFD));
+    vm->bound[counter]++;
+    g_atomic_int_inc(&bound_events);
+    return true;
+}
+
+void filler_unbind_counter(FillerVm *vm, unsigned counter)
+{
+    g_assert_cmpuint(counter, <, VIRTIO_PERF_MAX_COUNTERS);
+    g_atomic_int_add(&bound_events, -vm->bound[counter]);
+    vm->bound[counter] = 0;
+}

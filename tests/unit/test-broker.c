@@ -1,0 +1,290 @@
+/* SPDX-License-Identifier: GPL-2.0-or-later */
+/* The client and the broker's core, over a real socket. */
+#include <glib/gstdio.h>
+#include <poll.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "broker-client.h"
+#include "broker-kernel.h"
+#include "broker-protocol.h"
+#include "ceiling.h"
+#include "connection.h"
+
+static const VPerfEvent cycles = {
+    VIRTIO_PERF_TYPE_HARDWARE, VIRTIO_PERF_EVENT_USER, VIRTIO_PERF_HW_CYCLES,
+};
+static const VPerfBrokerRequest hello = {
+    .version = VPERF_BROKER_VERSION,
+    .op = VPERF_BROKER_HELLO,
+};
+static char *socket_path, *ceiling_path;
+static int listen_fd;
+
+static void *accept_one(void *opaque)
+{
+    connection_start(accept(listen_fd, NULL, NULL));
+    return NULL;
+}
+
+static VPerfBroker *connect_to(GThreadFunc server, GError **error)
+{
+    GThread *thread = g_thread_new(NULL, server, NULL);
+    VPerfBroker *broker = vperf_broker_connect(socket_path, error);
+
+    g_thread_join(thread);
+    return broker;
+}
+
+static VPerfBroker *connect_broker(void)
+{
+    VPerfBroker *broker = connect_to(accept_one, NULL);
+
+    g_assert_nonnull(broker);
+    return broker;
+}
+
+static bool set_ceiling(const char *text)
+{
+    g_assert_true(g_file_set_contents(ceiling_path, text, -1, NULL));
+    return ceiling_load(ceiling_path, NULL);
+}
+
+static int open_status(VPerfBroker *broker, VPerfEvent event, unsigned part,
+                       pid_t thread)
+{
+    g_autoptr(GError) error = NULL;
+    int fd = vperf_broker_open(broker, &event, part, thread, &error);
+
+    return fd >= 0 ? close(fd) : error->code;
+}
+
+static void test_probe_and_open(void)
+{
+    g_autoptr(VPerfBroker) broker = connect_broker();
+    OpenedEvent opened, expected = { cycles, 1, gettid() };
+    VPerfHost host;
+    int fd;
+
+    g_assert_true(vperf_broker_probe(broker, &host, NULL));
+    g_assert_cmpuint(host.slots, ==, DOUBLE_SLOTS);
+    g_assert_cmpstr(host.model, ==, DOUBLE_MODEL);
+
+    fd = vperf_broker_open(broker, &cycles, 1, gettid(), NULL);
+    g_assert_cmpint(pread(fd, &opened, sizeof(opened), 0), ==, sizeof(opened));
+    g_assert_cmpmem(&opened, sizeof(opened), &expected, sizeof(expected));
+    close(fd);
+}
+
+static void test_bad_opens(void)
+{
+    g_autoptr(VPerfBroker) broker = connect_broker();
+    /* To the kernel, 0 is the broker itself and -1 everyone. */
+    const pid_t strangers[] = { getppid(), 0, -1 };
+    VPerfEvent undefined = { .type = 99 };
+
+    for (unsigned i = 0; i < G_N_ELEMENTS(strangers); i++) {
+        g_assert_cmpint(open_status(broker, cycles, 0, strangers[i]), ==,
+                        VIRTIO_PERF_S_DENIED);
+    }
+    g_assert_cmpint(open_status(broker, undefined, 0, gettid()), ==,
+                    VIRTIO_PERF_S_INVALID);
+    g_assert_cmpint(open_status(broker, cycles, DOUBLE_CORE_TYPES, gettid()),
+                    ==, VIRTIO_PERF_S_INVALID);
+}
+
+static void test_ceiling(void)
+{
+    g_autoptr(VPerfBroker) broker = connect_broker();
+    VPerfEvent in_host = cycles;
+
+    in_host.flags = VIRTIO_PERF_EVENT_HOST;
+    g_assert_cmpint(open_status(broker, in_host, 0, gettid()), ==,
+                    VIRTIO_PERF_S_DENIED);
+
+    g_assert_true(set_ceiling("[events]\nallow = instructions\n"));
+    g_assert_false(set_ceiling("[events]\nallow = cycles\nbad line\n"));
+    g_assert_cmpint(open_status(broker, cycles, 0, gettid()), ==,
+                    VIRTIO_PERF_S_DENIED);
+
+    g_assert_true(set_ceiling("[events]\nallow = cycles\n"));
+    g_assert_cmpint(open_status(broker, cycles, 0, gettid()), ==,
+                    VIRTIO_PERF_S_OK);
+}
+
+static void test_filler(void)
+{
+    VPerfBroker *broker = connect_broker();
+    int pages = -1, copy;
+
+    g_assert_false(vperf_broker_unbind_counter(broker, 0, NULL));
+    g_assert_false(vperf_broker_start_filler(broker, 0, &pages, NULL));
+    g_assert_true(vperf_broker_start_filler(broker, 2, &pages, NULL));
+    g_assert_false(vperf_broker_start_filler(broker, 2, &pages, NULL));
+
+    g_assert_false(vperf_broker_bind_vcpu(broker, 2, gettid(), NULL));
+    g_assert_false(vperf_broker_bind_event(broker, 2, 0, 0, pages, NULL));
+    g_assert_false(vperf_broker_bind_event(broker, 0, 64, 0, pages, NULL));
+    g_assert_false(vperf_broker_bind_event(broker, 0, 0, 2, pages, NULL));
+    g_assert_false(vperf_broker_bind_event(broker, 0, 0, 0, -1, NULL));
+    g_assert_true(vperf_broker_bind_event(broker, 1, 63, 1, pages, NULL));
+    g_assert_true(vperf_broker_bind_event(broker, 0, 5, 0, pages, NULL));
+    g_assert_true(vperf_broker_unbind_counter(broker, 63, NULL));
+    g_assert_cmpint(double_bound_events(), ==, 1);
+
+    copy = dup(vperf_broker_fd(broker));
+    vperf_broker_free(broker);
+    while (double_live_vms()) {
+        g_usleep(1000);
+    }
+    close(copy);
+    close(pages);
+}
+
+static int status_of_message(int fd, const void *message, size_t size)
+{
+    VPerfBrokerReply reply;
+    int reply_fd;
+
+    g_assert_true(vperf_broker_send(fd, message, size, -1));
+    g_assert_cmpint(vperf_broker_receive(fd, &reply, sizeof(reply), &reply_fd),
+                    ==, sizeof(reply));
+    return reply.status;
+}
+
+static void test_malformed(void)
+{
+    g_autoptr(VPerfBroker) broker = connect_broker();
+    VPerfBrokerRequest requests[2] = { hello };
+    int fd = vperf_broker_fd(broker);
+
+    g_assert_cmpint(status_of_message(fd, requests, sizeof(hello) - 1), ==,
+                    VIRTIO_PERF_S_INVALID);
+    g_assert_cmpint(status_of_message(fd, requests, sizeof(hello) + 1), ==,
+                    VIRTIO_PERF_S_INVALID);
+    requests->op = 99;
+    g_assert_cmpint(status_of_message(fd, requests, sizeof(hello)), ==,
+                    VIRTIO_PERF_S_UNKNOWN_OP);
+    requests->version++;
+    g_assert_cmpint(status_of_message(fd, requests, sizeof(hello)), ==,
+                    VIRTIO_PERF_S_INVALID);
+    g_assert_cmpint(status_of_message(fd, &hello, sizeof(hello)), ==,
+                    VIRTIO_PERF_S_OK);
+}
+
+static void test_stuck_peer(void)
+{
+    g_autoptr(VPerfBroker) stuck = connect_broker();
+    g_autoptr(VPerfBroker) other = NULL;
+    struct pollfd room = { .fd = vperf_broker_fd(stuck), .events = POLLOUT };
+
+    while (poll(&room, 1, 200) == 1) {
+        g_assert_true(vperf_broker_send(room.fd, &hello, sizeof(hello), -1));
+    }
+    other = connect_broker();
+    g_assert_cmpint(open_status(other, cycles, 0, gettid()), ==,
+                    VIRTIO_PERF_S_OK);
+}
+
+static void test_connection_limit(void)
+{
+    g_autoptr(GError) error = NULL;
+    VPerfBroker *last = NULL;
+
+    for (int i = 0; i < CONNECTIONS_PER_PROCESS; i++) {
+        last = connect_broker();
+    }
+    g_assert_null(connect_to(accept_one, &error));
+    g_assert_error(error, VPERF_ERROR, VIRTIO_PERF_S_LIMIT);
+
+    vperf_broker_free(last);
+    while (!connect_to(accept_one, NULL)) {
+        g_usleep(1000);
+    }
+}
+
+static void test_out_of_descriptors(void)
+{
+    g_autoptr(VPerfBroker) broker = connect_broker();
+    int fd = vperf_broker_fd(broker);
+    struct pollfd reply = { .fd = fd, .events = POLLIN };
+    VPerfBrokerRequest start = hello;
+
+    /* Both ends share the limit, so have a reply with a descriptor waiting. */
+    start.op = VPERF_BROKER_START_FILLER;
+    start.vcpus = 1;
+    g_assert_true(vperf_broker_send(fd, &start, sizeof(start), -1));
+    g_assert_cmpint(poll(&reply, 1, -1), ==, 1);
+    g_assert_no_errno(setrlimit(RLIMIT_NOFILE, &(struct rlimit) { 0, 0 }));
+
+    g_assert_cmpint(open_status(broker, cycles, 0, 0), ==, VIRTIO_PERF_S_LIMIT);
+}
+
+static void *answer_as_other_version(void *opaque)
+{
+    VPerfBrokerReply reply = { .version = VPERF_BROKER_VERSION + 1 };
+
+    vperf_broker_send(accept(listen_fd, NULL, NULL), &reply, sizeof(reply), -1);
+    return NULL;
+}
+
+static void test_other_version(void)
+{
+    g_autoptr(GError) error = NULL;
+
+    g_assert_null(connect_to(answer_as_other_version, &error));
+    g_assert_nonnull(strstr(error->message, "version"));
+}
+
+/* Each test has a process of its own, so that no connection outlives it. */
+static void run_isolated(const void *test)
+{
+    struct sockaddr_un address;
+
+    if (!g_test_subprocess()) {
+        g_autofree char *directory = g_dir_make_tmp(NULL, NULL);
+        g_autofree char *socket_file = g_build_filename(directory, "s", NULL);
+        g_autofree char *ceiling_file = g_build_filename(directory, "c", NULL);
+
+        g_setenv("TEST_SOCKET", socket_file, true);
+        g_setenv("TEST_CEILING", ceiling_file, true);
+        g_test_trap_subprocess(NULL, 60 * G_USEC_PER_SEC,
+                               G_TEST_SUBPROCESS_INHERIT_STDERR);
+        g_unlink(socket_file);
+        g_unlink(ceiling_file);
+        g_rmdir(directory);
+        g_test_trap_assert_passed();
+        return;
+    }
+    socket_path = g_strdup(g_getenv("TEST_SOCKET"));
+    ceiling_path = g_strdup(g_getenv("TEST_CEILING"));
+    listen_fd = socket(AF_UNIX, SOCK_SEQPACKET, 0);
+    g_assert_true(vperf_broker_address(socket_path, &address));
+    g_assert_no_errno(bind(listen_fd, (struct sockaddr *)&address,
+                           sizeof(address)));
+    g_assert_no_errno(listen(listen_fd, 1));
+    g_assert_true(set_ceiling("[events]\nallow = cycles\n"));
+    ((GTestFunc)test)();
+}
+
+static void add(const char *path, GTestFunc test)
+{
+    g_test_add_data_func(path, test, run_isolated);
+}
+
+int main(int argc, char **argv)
+{
+    g_test_init(&argc, &argv, NULL);
+    add("/broker/probe-and-open", test_probe_and_open);
+    add("/broker/bad-opens", test_bad_opens);
+    add("/broker/ceiling", test_ceiling);
+    add("/broker/filler", test_filler);
+    add("/broker/malformed", test_malformed);
+    add("/broker/stuck-peer", test_stuck_peer);
+    add("/broker/connection-limit", test_connection_limit);
+    add("/broker/out-of-descriptors", test_out_of_descriptors);
+    add("/broker/other-version", test_other_version);
+    return g_test_run();
+}
