@@ -157,6 +157,7 @@ void vperf_session_probe_host(VPerfSession *session)
         !vperf_broker_probe(session->broker, &session->host, NULL)) {
         vperf_host_probe(&session->host);
     }
+    session->host.guest_in_user_mode = !session->config.kvm;
     session->host_is_probed = true;
     vperf_session_apply_limits(session);
 }
