@@ -13,3 +13,6 @@ executable('virtio-perf-api', 'programs/api.c',
 executable('virtio-perf-broker-peer', 'programs/broker-peer.c',
            dependencies: vperf,
            install: true, install_tag: 'tests')
+
+executable('virtio-perf-snapshots', 'programs/snapshots.c',
+           install: true, install_tag: 'tests')
