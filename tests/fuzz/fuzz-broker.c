@@ -83,8 +83,8 @@ static int exchange(Client *client, Message *message, int held_fd)
         g_assert_cmpuint(reply.status, <=, VIRTIO_PERF_S_LIMIT);
         g_assert_cmpint(fd, ==, -1);
         /* Neither empty nor cut short, and free of paths. */
-        g_assert_cmpint(reply.reason[0], !=, 0);
-        g_assert_cmpint(reply.reason[sizeof(reply.reason) - 2], ==, 0);
+        g_assert_cmpstr(reply.reason, !=, "");
+        g_assert_cmpuint(strlen(reply.reason), <, sizeof(reply.reason) - 1);
         g_assert_null(strchr(reply.reason, '/'));
     } else if (message->request.op == VPERF_BROKER_OPEN) {
         check_open(&message->request, fd);

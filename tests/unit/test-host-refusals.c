@@ -19,7 +19,7 @@ static struct {
     bool spares_user_mode;
 } kernel;
 
-long __wrap_syscall(long number, ...);
+typeof(syscall) __wrap_syscall;
 
 long __wrap_syscall(long number, ...)
 {
