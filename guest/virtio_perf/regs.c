@@ -25,16 +25,6 @@ static void set_stack(struct pt_regs *regs, void *sp, void *fp)
 	regs->regs[29] = (unsigned long)fp;
 	regs->regs[30] = 0;
 }
-
-void virtio_perf_host_kernel(void)
-{
-	WARN_ON_ONCE(true);
-}
-
-void virtio_perf_vmm(void)
-{
-	WARN_ON_ONCE(true);
-}
 #endif
 
 /* Without a stack, no unwinder finds callers. */
