@@ -25,7 +25,7 @@ typedef struct Check {
     const char *loop;
     Workload *workload;
     size_t ring_size;
-    double min, max;    /* for each round */
+    unsigned min, max;  /* for 1000 rounds */
 } Check;
 
 static void multiply(const void *ring)
@@ -48,19 +48,19 @@ static void chase(const void *ring)
  * each kind has a loop that must count high and one that must count low.
  */
 static const Check checks[] = {
-    { "instructions", "multiplications", multiply, 0, 2.997, 3.003 },
+    { "instructions", "multiplications", multiply, 0, 2997, 3003 },
     /* A multiplication takes a few cycles on any core. */
-    { "cycles", "multiplications", multiply, 0, 1, 16 },
-    { "branches", "multiplications", multiply, 0, 0.999, 1.001 },
-    { "branch-misses", "multiplications", multiply, 0, 0, 0.01 },
-    { "branch-misses", "random branches", toss_coins, 0, 0.35, 0.75 },
+    { "cycles", "multiplications", multiply, 0, 1000, 16000 },
+    { "branches", "multiplications", multiply, 0, 999, 1001 },
+    { "branch-misses", "multiplications", multiply, 0, 0, 10 },
+    { "branch-misses", "random branches", toss_coins, 0, 350, 750 },
     { "L1-dcache-loads", "loads from 4 KiB", chase, SMALL_RING_SIZE,
-      0.95, 1.25 },
+      950, 1250 },
     { "L1-dcache-load-misses", "loads from 4 KiB", chase, SMALL_RING_SIZE,
-      0, 0.05 },
+      0, 50 },
     /* Prefetches and page walks may count as well. */
     { "L1-dcache-load-misses", "loads from 2 MiB", chase, LARGE_RING_SIZE,
-      0.75, 8 },
+      750, 8000 },
 };
 
 /* One cycle through all lines, by Sattolo's shuffle, to defeat prefetchers. */
@@ -68,7 +68,7 @@ static Line *make_ring(size_t size)
 {
     g_autoptr(GRand) random = g_rand_new_with_seed(1);
     size_t length = size / sizeof(Line);
-    Line *ring = g_new(Line, length);
+    Line *ring = g_new0(Line, length);
 
     for (size_t i = 0; i < length; i++) {
         ring[i].next = &ring[i];
@@ -88,7 +88,8 @@ static Verdict run_check(const Check *check)
     g_autofree Line *ring = make_ring(check->ring_size);
     g_autofree char *subject =
         g_strdup_printf("%s in %s", check->event, check->loop);
-    uint64_t min = check->min * ROUNDS + 0.5, max = check->max * ROUNDS + 0.5;
+    uint64_t min = (uint64_t)check->min * ROUNDS / 1000;
+    uint64_t max = (uint64_t)check->max * ROUNDS / 1000;
     g_autofree char *obstacle = NULL;
     VPerfEvent event;
     uint64_t count;

@@ -24,11 +24,8 @@ char *cli_printable(const char *text)
     return g_string_free(result, FALSE);
 }
 
-static void G_GNUC_PRINTF(3, 0)
-print_line(FILE *stream, const char *prefix, const char *format,
-           va_list arguments)
+static void print_line(FILE *stream, const char *prefix, const char *text)
 {
-    g_autofree char *text = g_strdup_vprintf(format, arguments);
     g_autofree char *printable = cli_printable(text);
 
     fprintf(stream, "%s%s\n", prefix, printable);
@@ -36,19 +33,23 @@ print_line(FILE *stream, const char *prefix, const char *format,
 
 void cli_print(const char *format, ...)
 {
+    g_autofree char *text = NULL;
     va_list arguments;
 
     va_start(arguments, format);
-    print_line(stdout, "", format, arguments);
+    text = g_strdup_vprintf(format, arguments);
     va_end(arguments);
+    print_line(stdout, "", text);
 }
 
 void cli_error(const char *format, ...)
 {
+    g_autofree char *text = NULL;
     va_list arguments;
 
     fflush(stdout);
     va_start(arguments, format);
-    print_line(stderr, "virtio-perf: ", format, arguments);
+    text = g_strdup_vprintf(format, arguments);
     va_end(arguments);
+    print_line(stderr, "virtio-perf: ", text);
 }
