@@ -12,6 +12,8 @@
 #define MIN_BUSY_PERIOD 10000
 /* The same, where the host's share of a sample is counted too. */
 #define MIN_HOST_PERIOD 100000
+/* In nanoseconds; many times what the host needs for one timer's sample. */
+#define CLOCK_SPACING 40000
 
 typedef struct HostReading {
     uint64_t value;
@@ -185,6 +187,33 @@ void vperf_meter_set_period(VPerfMeter *meter, uint64_t deadline,
 }
 
 /*
+ * The rate acts only as samples are taken, and enough fast timers keep the host
+ * CPU in their interrupt so that none ever is.
+ */
+void vperf_meters_share_timers(VPerfMeter *const *meters, uint64_t sampling)
+{
+    VPerfMeter *clocks[VIRTIO_PERF_MAX_COUNTERS];
+    unsigned count = 0;
+
+    for (; sampling; sampling &= sampling - 1) {
+        VPerfMeter *meter = meters[__builtin_ctzll(sampling)];
+
+        if (meter && is_clock(&meter->event)) {
+            clocks[count++] = meter;
+        }
+    }
+    for (unsigned i = 0; i < count; i++) {
+        VPerfMeter *meter = clocks[i];
+
+        meter->least_floor = (count - 1) * CLOCK_SPACING;
+        meter->floor = MAX(meter->floor, meter->least_floor);
+        if (meter->programmed < meter->least_floor) {
+            program(meter, meter->floor);
+        }
+    }
+}
+
+/*
  * Stretching the period, rather than pausing the event, keeps the count whole
  * and the samples evenly spread. Records that are waiting already say nothing
  * about the new period, so they do not stretch it again.
@@ -204,6 +233,7 @@ static bool admit(VPerfMeter *meter, VPerfRate *rate)
 
     if (meter->floor && vperf_rate_is_rested(rate, now)) {
         meter->floor = meter->floor / 2 > meter->period ? meter->floor / 2 : 0;
+        meter->floor = MAX(meter->floor, meter->least_floor);
     }
     if (vperf_rate_take(rate, now)) {
         stretch(meter);

@@ -16,6 +16,7 @@ typedef struct VPerfMeter {
     VPerfRing *ring;
     uint64_t period;        /* what the guest asked for; 0 for no samples */
     uint64_t floor;         /* the least period that the rate allows, or 0 */
+    uint64_t least_floor;   /* what the other clocks leave room for, or 0 */
     uint64_t stretched_at;  /* the ring's head when the floor last rose */
     uint64_t programmed;    /* what the host events have */
     uint64_t lost;          /* since the last sample that the guest got */
@@ -40,6 +41,9 @@ uint64_t vperf_min_period(const VPerfEvent *event, uint32_t samples_per_second);
 
 void vperf_meter_set_period(VPerfMeter *meter, uint64_t deadline,
                             uint64_t period);
+
+/* Makes room for each other's timers among meters that are to run together. */
+void vperf_meters_share_timers(VPerfMeter *const *meters, uint64_t sampling);
 
 /*
  * Takes the next sample that the rate allows, and adds the rest to

@@ -38,6 +38,7 @@ void vperf_session_arm(VPerfSession *session, unsigned vcpu, uint64_t counters)
         vperf_meter_enable(it->meters[counter], false);
         it->armed &= ~VPERF_BIT(counter);
     }
+    vperf_meters_share_timers(it->meters, counters & session->sampling);
     for (uint64_t coming = counters & ~it->armed; coming;) {
         unsigned counter = vperf_take_counter(&coming);
 
