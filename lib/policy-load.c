@@ -17,7 +17,7 @@ static const VPerfLimits default_limits = {
     .host_reserve = 0,
     .descriptors = 4096,
     .locked_memory_kib = 8192,
-    .requests_per_second = 2000,
+    .requests_per_second = 500,
     .samples_per_vcpu_second = 25000,
 };
 

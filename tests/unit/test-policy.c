@@ -15,7 +15,7 @@ static VPerfPolicy *preset(const char *name)
 static void test_builtin(void)
 {
     g_autoptr(VPerfPolicy) policy = vperf_policy_load(NULL, NULL);
-    VPerfLimits limits = { 64, 0, 4096, 8192, 2000, 25000 };
+    VPerfLimits limits = { 64, 0, 4096, 8192, 500, 25000 };
 
     for (unsigned i = 0; i < VPERF_NAMED_EVENTS; i++) {
         VPerfEvent event = vperf_event_at(i);
