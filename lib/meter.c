@@ -41,6 +41,7 @@ void vperf_meter_free(VPerfMeter *meter)
     if (!meter) {
         return;
     }
+    g_clear_pointer(&meter->kick, vperf_kick_free);
     if (meter->ring) {
         vperf_ring_unmap(meter->ring);
     }
@@ -48,6 +49,13 @@ void vperf_meter_free(VPerfMeter *meter)
         close(meter->fds[part]);
     }
     g_free(meter);
+}
+
+static void set_file_flags(VPerfMeter *meter, int flags)
+{
+    for (unsigned part = 0; part < meter->parts; part++) {
+        fcntl(meter->fds[part], F_SETFL, flags);
+    }
 }
 
 static bool signal_samples(int fd, pid_t thread, int signal)
@@ -80,7 +88,19 @@ bool vperf_meter_prepare_sampling(VPerfMeter *meter, pid_t thread, int signal,
             return false;
         }
     }
+    /* Other events can overflow outside KVM_RUN, where a kick gets lost. */
+    meter->may_kick = signal && meter->event.flags & (VIRTIO_PERF_EVENT_USER |
+                                                      VIRTIO_PERF_EVENT_KERNEL);
     return true;
+}
+
+void vperf_meter_try_kicks(VPerfMeter *meter)
+{
+    meter->may_kick = false;
+    meter->kick = vperf_kick_new(meter->fds[0]);
+    if (meter->kick) {
+        set_file_flags(meter, 0);
+    }
 }
 
 static void control(VPerfMeter *meter, unsigned long command, void *argument)
@@ -286,6 +306,9 @@ bool vperf_meter_next_sample(VPerfMeter *meter, VPerfRate *rate,
     while (vperf_ring_read(meter->ring, &record, sizeof(record))) {
         bool admitted = false;
 
+        if (meter->kick && !vperf_kick_acknowledge(meter->kick)) {
+            set_file_flags(meter, O_ASYNC);
+        }
         if (!meter->period) {
             continue;
         }

@@ -4,6 +4,7 @@
 #define VPERF_METER_H
 
 #include "host.h"
+#include "kick.h"
 #include "rate.h"
 #include "ring.h"
 
@@ -14,6 +15,8 @@ typedef struct VPerfMeter {
     bool enabled;
 
     VPerfRing *ring;
+    bool may_kick;          /* signals so far, but a kick would do */
+    VPerfKick *kick;
     uint64_t period;        /* what the guest asked for; 0 for no samples */
     uint64_t floor;         /* the least period that the rate allows, or 0 */
     uint64_t least_floor;   /* what the other clocks leave room for, or 0 */
@@ -29,6 +32,9 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(VPerfMeter, vperf_meter_free)
 /* Maps the ring, and has each sample signal the thread unless signal is 0. */
 bool vperf_meter_prepare_sampling(VPerfMeter *meter, pid_t thread, int signal,
                                   GError **error);
+
+/* On the vCPU's thread: changes from signals to kicks, if the host lets it. */
+void vperf_meter_try_kicks(VPerfMeter *meter);
 
 void vperf_meter_enable(VPerfMeter *meter, bool enable);
 

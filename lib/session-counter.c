@@ -26,6 +26,7 @@ static bool has_room(VPerfSession *session, const VPerfEvent *event,
 {
     const VPerfLimits *limits = vperf_policy_limits(session->policy);
     unsigned descriptors = meters * vperf_host_parts(&session->host, event);
+    VPERF_LOCK_GUARD(&session->lock);
 
     if (session->descriptors + descriptors > limits->descriptors) {
         return over_limit(error, "descriptors", limits->descriptors);
@@ -85,7 +86,7 @@ static void replace_meter(VPerfSession *session, unsigned vcpu,
         if (state == VIRTIO_PERF_STATE_STOPPED) {
             vperf_meter_read(old, reading);
         }
-        session->descriptors -= old->parts;
+        session->descriptors -= old->parts + (old->kick != NULL);
         session->rings -= old->ring != NULL;
         page->two_parts &= ~VPERF_BIT(counter);
     }

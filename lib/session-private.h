@@ -44,8 +44,8 @@ struct VPerfSession {
 
     /*
      * Guards the rest. What only slow functions change, they may read without
-     * it: all but armed, thread, the rates, the statistics and a meter's
-     * sampling state.
+     * it: all but armed, thread, descriptors, the rates, the statistics and a
+     * meter's sampling state.
      */
     GMutex lock;
     VPerfPolicy *policy;

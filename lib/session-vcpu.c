@@ -4,6 +4,7 @@
 
 #include <string.h>
 #include <sys/epoll.h>
+#include <unistd.h>
 
 /*
  * The BPF program may be walking the list as it changes. It reads the count
@@ -64,6 +65,17 @@ static uint32_t serve_arm(VPerfSession *session, unsigned vcpu,
     return VIRTIO_PERF_S_OK;
 }
 
+static void try_kicks(VPerfSession *session, VPerfVcpu *vcpu, VPerfMeter *meter)
+{
+    const VPerfLimits *limits = vperf_policy_limits(session->policy);
+
+    if (meter->may_kick && session->descriptors < limits->descriptors &&
+        gettid() == vcpu->meter_thread) {
+        vperf_meter_try_kicks(meter);
+        session->descriptors += meter->kick != NULL;
+    }
+}
+
 static uint32_t serve_set_period(VPerfSession *session, unsigned vcpu,
                                  const struct virtio_perf_request *request)
 {
@@ -78,6 +90,7 @@ static uint32_t serve_set_period(VPerfSession *session, unsigned vcpu,
         return VIRTIO_PERF_S_INVALID;
     }
     if (it->meters[counter]) {
+        try_kicks(session, it, it->meters[counter]);
         vperf_meter_set_period(it->meters[counter],
                                request->set_period.deadline,
                                period ? MAX(period, least) : 0);
@@ -197,6 +210,19 @@ static uint64_t waiting(VPerfSession *session, const VPerfVcpu *vcpu)
     return found;
 }
 
+bool vperf_session_has_samples(VPerfSession *session, unsigned vcpu)
+{
+    bool found = false;
+
+    /* Every exit to the VMM asks, so take no lock while nobody samples. */
+    if (__atomic_load_n(&session->sampling, __ATOMIC_RELAXED)) {
+        VPERF_LOCK_GUARD(&session->lock);
+
+        found = waiting(session, &session->vcpus[vcpu]);
+    }
+    return found;
+}
+
 void vperf_session_drain(VPerfSession *session, unsigned vcpu,
                          VPerfDeliver *deliver, void *opaque)
 {
@@ -227,12 +253,7 @@ void vperf_session_poll(VPerfSession *session,
     epoll_wait(session->sample_fd, events, G_N_ELEMENTS(events), 0);
 
     for (unsigned vcpu = 0; vcpu < session->config.max_vcpus; vcpu++) {
-        uint64_t counters;
-
-        g_mutex_lock(&session->lock);
-        counters = waiting(session, &session->vcpus[vcpu]);
-        g_mutex_unlock(&session->lock);
-        if (counters) {
+        if (vperf_session_has_samples(session, vcpu)) {
             ready(opaque, vcpu);
         }
     }

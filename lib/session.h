@@ -21,7 +21,10 @@ typedef struct VPerfSessionConfig {
     bool ioeventfd;
     const char *guest_model;    /* NULL if it is the host's */
     const char *broker_path;    /* NULL to open events without a broker */
-    /* Sent to a vCPU's thread when it has a sample; 0 to poll sample_fd. */
+    /*
+     * Sent to a vCPU's thread when it has a sample; 0 to poll sample_fd. A
+     * sample in the guest may only interrupt KVM_RUN, so ask after every exit.
+     */
     int sample_signal;
     /* Tells the operator something; rate-limited, and from any thread. */
     void (*log)(void *opaque, const char *message);
@@ -115,6 +118,8 @@ void vperf_session_snapshot(VPerfSession *session, unsigned vcpu);
  */
 typedef bool VPerfDeliver(void *opaque, unsigned pair,
                           struct virtio_perf_sample *sample);
+
+bool vperf_session_has_samples(VPerfSession *session, unsigned vcpu);
 
 /* Delivers the samples that a vCPU has waiting. */
 void vperf_session_drain(VPerfSession *session, unsigned vcpu,

@@ -33,7 +33,8 @@ typedef struct VirtIOPerfCpuState {
 bool virtio_perf_target_has_nmi(void);
 /* NULL if the guest always sees the host's model. */
 char *virtio_perf_target_model(void);
-void virtio_perf_target_watch_returns(Notifier *notifier);
+void virtio_perf_target_watch_returns(Notifier *notifier,
+                                      bool (*check)(CPUState *cpu));
 /* These two run on the vCPU's thread. */
 VirtIOPerfCpuState virtio_perf_target_state(CPUState *cpu);
 void virtio_perf_target_send_nmi(CPUState *cpu);

@@ -3,7 +3,7 @@
  * Virtio performance monitoring device: samples
  *
  * The host records no guest stack, so the guest has to take its interrupt
- * before it runs on. Under KVM an overflow signals the vCPU's thread, which
+ * before it runs on. Under KVM an overflow interrupts the vCPU's thread, which
  * queues the sample on its way back into the guest.
  */
 #include "qemu/osdep.h"
@@ -97,6 +97,16 @@ static void vcpu_returned(Notifier *notifier, void *cpu)
     drain(container_of(notifier, VirtIOPerf, vcpu_return), cpu);
 }
 
+/* Without the BQL. An unplugged device is freed after a grace period. */
+static bool has_samples(CPUState *cpu)
+{
+    VirtIOPerf *vperf;
+
+    RCU_READ_LOCK_GUARD();
+    vperf = virtio_perf_find();
+    return vperf && vperf_session_has_samples(vperf->session, cpu->cpu_index);
+}
+
 static void drain_on_vcpu(CPUState *cpu, run_on_cpu_data data)
 {
     VirtIOPerf *vperf = virtio_perf_find();
@@ -129,7 +139,7 @@ void virtio_perf_samples_init(VirtIOPerf *vperf)
 {
     if (kvm_enabled()) {
         vperf->vcpu_return.notify = vcpu_returned;
-        virtio_perf_target_watch_returns(&vperf->vcpu_return);
+        virtio_perf_target_watch_returns(&vperf->vcpu_return, has_samples);
     } else {
         vperf->drain_is_queued = bitmap_new(vperf->max_vcpus);
         qemu_set_fd_handler(vperf_session_sample_fd(vperf->session),

@@ -7,10 +7,12 @@
 #include "system/kvm-notify.h"
 #include "virtio-perf-internal.h"
 
-void virtio_perf_target_watch_returns(Notifier *notifier)
+void virtio_perf_target_watch_returns(Notifier *notifier,
+                                      bool (*check)(CPUState *cpu))
 {
 #ifdef CONFIG_KVM
     kvm_add_vcpu_return_notifier(notifier);
+    kvm_set_vcpu_return_check(check);
 #endif
 }
 

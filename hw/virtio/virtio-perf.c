@@ -32,7 +32,7 @@ static VirtIOPerf *the_device;
 
 VirtIOPerf *virtio_perf_find(void)
 {
-    return the_device;
+    return qatomic_rcu_read(&the_device);
 }
 
 static VPerfPolicy *read_policy(const char *path, Error **errp)
@@ -177,7 +177,7 @@ static void virtio_perf_realize(DeviceState *dev, Error **errp)
     add_queues(vperf);
     virtio_perf_requests_init(vperf);
     virtio_perf_samples_init(vperf);
-    the_device = vperf;
+    qatomic_rcu_set(&the_device, vperf);
     virtio_perf_control_start();
 }
 
@@ -187,7 +187,7 @@ static void virtio_perf_unrealize(DeviceState *dev)
     VirtIOPerf *vperf = VIRTIO_PERF(dev);
 
     virtio_perf_control_stop();
-    the_device = NULL;
+    qatomic_set(&the_device, NULL);
     virtio_perf_reset(vdev);
     virtio_perf_samples_cleanup(vperf);
     virtio_perf_requests_cleanup(vperf);
