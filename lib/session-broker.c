@@ -184,6 +184,21 @@ static bool is_gone(const VPerfBroker *broker)
     return poll(&hangup, 1, 0) > 0;
 }
 
+static void connect_broker(VPerfSession *session)
+{
+    const char *path = session->config.broker_path;
+    g_autoptr(GError) error = NULL;
+    bool refused;
+
+    set_broker(session, vperf_broker_connect(path, &error));
+    /* Having no broker is in order. Being turned away is news, once. */
+    refused = error && g_file_test(path, G_FILE_TEST_EXISTS);
+    if (refused && !session->broker_refused) {
+        vperf_session_log(session, "%s", error->message);
+    }
+    session->broker_refused = refused;
+}
+
 int vperf_session_check_broker(VPerfSession *session)
 {
     VPERF_LOCK_GUARD(&session->slow_lock);
@@ -194,8 +209,7 @@ int vperf_session_check_broker(VPerfSession *session)
         set_broker(session, NULL);
     }
     if (!session->broker && session->config.broker_path) {
-        set_broker(session,
-                   vperf_broker_connect(session->config.broker_path, NULL));
+        connect_broker(session);
         /* It may see more of the host than this process could. */
         session->host_is_probed &= !session->broker;
     }

@@ -39,6 +39,7 @@ struct VPerfSession {
     bool host_is_probed;
     int pages_fd;
     bool filler_failed;
+    bool broker_refused;
     VPerfRate log_rate;
     unsigned unlogged;
 
