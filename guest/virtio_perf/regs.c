@@ -63,7 +63,7 @@ static struct pt_regs *user_regs(unsigned long ip, struct pt_regs *scratch)
 	if (!current->mm || (current->flags & PF_KTHREAD) || !user_mode(regs))
 		return NULL;
 	/* A kernel address here is skid, past the end of the user's code. */
-	if (ip == instruction_pointer(regs) || ip >= TASK_SIZE_MAX)
+	if (!ip || ip == instruction_pointer(regs) || ip >= TASK_SIZE_MAX)
 		return regs;
 
 	*scratch = *regs;

@@ -20,7 +20,6 @@ typedef struct Delivery {
     VirtIOPerf *vperf;
     CPUState *cpu;
     VirtQueue *eventq;  /* NULL until a sample is queued */
-    VirtIOPerfCpuState state;
     bool wants_nmi;
 } Delivery;
 
@@ -45,17 +44,21 @@ static bool deliver(void *opaque, unsigned pair,
     VirtIODevice *vdev = &vperf->parent_obj;
     VirtQueue *eventq = virtio_get_queue(vdev, VIRTIO_PERF_VQ_EVENT(pair));
     g_autofree VirtQueueElement *elem = pop_buffer(vdev, eventq);
+    VirtIOPerfCpuState state = { 0 };
 
     trace_virtio_perf_sample(pair, sample->counter, sample->value, !!elem);
     if (!elem) {
         return false;
     }
-    if (!delivery->eventq) {
-        delivery->eventq = eventq;
-        delivery->state = virtio_perf_target_state(delivery->cpu);
+    delivery->eventq = eventq;
+    /*
+     * From the vCPU, since the host's own record may have skidded out of it.
+     * For user mode the guest has the registers anyway.
+     */
+    if (sample->context != VIRTIO_PERF_CONTEXT_GUEST_USER) {
+        state = virtio_perf_target_state(delivery->cpu);
     }
-    /* From the vCPU, since the host's own record may have skidded out of it. */
-    sample->ip = delivery->state.ip;
+    sample->ip = state.ip;
     if (sample->context == VIRTIO_PERF_CONTEXT_GUEST_KERNEL &&
         (int64_t)sample->ip >= 0) {
         sample->context = VIRTIO_PERF_CONTEXT_GUEST_USER;
@@ -63,7 +66,7 @@ static bool deliver(void *opaque, unsigned pair,
     virtqueue_push(eventq, elem, iov_from_buf(elem->in_sg, elem->in_num, 0,
                                               sample, sizeof(*sample)));
 
-    if (delivery->state.needs_nmi && !delivery->wants_nmi &&
+    if (state.needs_nmi && !delivery->wants_nmi &&
         virtio_vdev_has_feature(vdev, VIRTIO_PERF_F_NMI)) {
         VPerfPage *page = vperf_session_pages(vperf->session) +
                           delivery->cpu->cpu_index;

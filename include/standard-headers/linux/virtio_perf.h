@@ -160,7 +160,7 @@ struct virtio_perf_sample {
 	__le32 host_cpu;
 	__le64 value;
 	__le64 period;		/* from value to the next sample */
-	__le64 ip;		/* the guest's, in every context */
+	__le64 ip;		/* the guest's in every context, or 0 */
 };
 
 /* Shared memory: one page for each vCPU */
