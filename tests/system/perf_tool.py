@@ -57,6 +57,7 @@ class Sample:
     event: str
     # The sampled function, then its callers.
     stack: tuple[str, ...]
+    kernel_callers: int
 
     @property
     def function(self):
@@ -78,7 +79,10 @@ def read_samples(machine, data=DATA, with_cpu=False, **options):
             # On arm64 perf adds the link register, which may repeat the first caller.
             if names[1:2] == names[2:3]:
                 del names[2:3]
-            samples.append(Sample(int(pid), cpu and int(cpu), int(period), event, tuple(names)))
+            in_kernel = sum(int(frame.split()[0], 16) >> 63 for frame in frames[1:])
+            samples.append(
+                Sample(int(pid), cpu and int(cpu), int(period), event, tuple(names), in_kernel)
+            )
     return samples
 
 

@@ -1,0 +1,51 @@
+# SPDX-License-Identifier: GPL-2.0-or-later
+"""Four vCPUs that nobody pinned, with gaps in their numbers, and tasks that move between them."""
+
+from collections import Counter
+
+import pytest
+from perf_tool import WORKLOAD, record, stat, values
+from pytest import approx
+
+ONLINE = [0, 2, 3, 4]
+LENGTH = 200_000_000
+HOP = f"{WORKLOAD} hop {LENGTH}"
+
+
+@pytest.fixture(scope="module")
+def guest(shared_machines, request):
+    host = shared_machines.host("emulated", "arm64")
+    pmu = request.config.getoption("--guest-pmu")
+    # vCPUs that wait for each other on one host CPU would make the boot take minutes.
+    with host.start_guest(pmu=pmu, smp=5, kernel_args=["maxcpus=1"]) as started:
+        started.run(f"chcpu --enable {','.join(map(str, ONLINE[1:]))}")
+        yield started
+
+
+def test_a_count_follows_its_task(guest):
+    instructions, migrations = values(stat(guest, f"-e instructions:u,migrations {HOP}"))
+    assert migrations >= 27
+    assert instructions == approx(LENGTH, rel=0.001)
+
+
+def test_each_cpu_counts_its_own_work(guest):
+    work = " & ".join(f"taskset -c {cpu} {WORKLOAD} loop {cpu + 1}e7" for cpu in ONLINE)
+    counts = stat(guest, f"-a -A -e instructions:u sh -c '{work}; wait'", labelled=True)
+    assert {count.label: count.value for count in counts} == {
+        f"CPU{cpu}": approx((cpu + 1) * 1e7, abs=1e6) for cpu in ONLINE
+    }
+
+
+def test_samples_land_on_their_cpu_and_task(guest):
+    both = f"sh -c '{HOP} & taskset -c 3 {WORKLOAD} loop 1e8; wait'"
+    samples = record(guest, f"--sample-cpu -e instructions:u -c 500000 {both}")
+    samples = [sample for sample in samples if sample.function in ("hot", "cold", "loop")]
+    assert Counter((sample.function, sample.cpu) for sample in samples) == {
+        ("hot", 0): approx(100, abs=2),
+        **{("cold", cpu): approx(100, abs=2) for cpu in ONLINE[1:]},
+        ("loop", 3): approx(200, abs=2),
+    }
+    hopping = {sample.pid for sample in samples if sample.function != "loop"}
+    staying = {sample.pid for sample in samples if sample.function == "loop"}
+    assert len(hopping) == len(staying) == 1
+    assert hopping != staying

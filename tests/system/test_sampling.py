@@ -1,0 +1,100 @@
+# SPDX-License-Identifier: GPL-2.0-or-later
+"""Profiles of programs whose profile is known."""
+
+from statistics import median
+
+import pytest
+from perf_tool import (
+    RECORD,
+    WORKLOAD,
+    assert_split_has_its_callers,
+    parse_report,
+    percentages,
+    record,
+)
+from pytest import approx
+
+SPLIT = f"{WORKLOAD} split 1.5e8"
+
+
+def assert_three_to_one(shares):
+    assert (shares["hot"], shares["cold"]) == (approx(75, abs=3), approx(25, abs=3))
+
+
+def test_bare_perf_record(emulated_guest):
+    report = emulated_guest.run(f"cd /tmp; perf record {SPLIT}; perf report --stdio").stdout
+    # perf asks for the highest precision, and falls back by itself.
+    assert "of event 'cycles:P'" in report
+    assert "Total Lost Samples: 0" in report
+    assert_three_to_one(parse_report(report))
+
+
+def test_callers_by_frame_pointer(emulated_guest):
+    samples = record(emulated_guest, f"-g {SPLIT}")
+    assert_three_to_one(percentages(samples))
+    assert_split_has_its_callers(samples)
+
+
+def test_callers_by_dwarf(emulated_guest):
+    arguments = f"--call-graph dwarf,1024 -e instructions:u -c 1000000 {WORKLOAD} split 5e7"
+    assert_split_has_its_callers(record(emulated_guest, arguments))
+
+
+def test_kernel_samples_have_kernel_and_user_callers(emulated_guest):
+    samples = record(emulated_guest, f"-g -e instructions:k -c 50000 {WORKLOAD} exits 8000")
+    stacks = [sample.stack for sample in samples if sample.function == "pci_read_config"]
+    assert stacks
+    assert all("vfs_read" in stack and "main" in stack for stack in stacks)
+
+
+def test_perf_top(emulated_guest):
+    # It ends when its input does.
+    with emulated_guest.start("sleep 1000 | stdbuf -oL perf top --stdio -d 1 -E 20") as top:
+        top.wait_for_output("PerfTop")
+        # Short rounds, since perf top drops the samples that it is late for.
+        emulated_guest.run(f"for _ in $(seq 10); do {WORKLOAD} split 3e7; done")
+        enough = top.stdout.count("PerfTop") + 3
+        emulated_guest.wait_until(lambda: top.stdout.count("PerfTop") >= enough, "perf top")
+        screen = top.stdout.split("PerfTop")[enough - 1]
+    shares = parse_report(screen)
+    assert "cycles" in screen
+    # perf top shows its own work too.
+    assert 100 * shares["hot"] / (shares["hot"] + shares["cold"]) == approx(75, abs=3)
+
+
+@pytest.mark.parametrize(
+    ("event", "period"),
+    [("instructions:u", 100_000), ("cycles:u", 100_000), ("instructions:u", 5_000_000)],
+)
+def test_one_sample_for_each_period(emulated_guest, event, period):
+    samples = record(emulated_guest, f"-e {event} -c {period} {WORKLOAD} loop {300 * period}")
+    assert len(samples) == approx(300, rel=0.01)
+    assert percentages(samples)["loop"] > 99
+
+
+def test_a_period_counts_only_its_own_task(emulated_guest):
+    # Two tasks take turns, and no time slice is as long as the period.
+    half = f"{WORKLOAD} loop 2.05e8"
+    samples = record(emulated_guest, f"-e instructions:u -c 10000000 sh -c '{half} & {half}; wait'")
+    assert sum(sample.function == "loop" for sample in samples) in (40, 41)
+
+
+def test_a_frequency_is_kept(emulated_guest):
+    samples = record(emulated_guest, f"-e cycles:u -F 1000 {WORKLOAD} loop 5e8")
+    # The kernel starts from a short period, and takes some samples to find the right one.
+    assert median(sample.period for sample in samples) == approx(1_000_000, rel=0.1)
+    assert sum(sample.period for sample in samples) == approx(5e8, rel=0.02)
+
+
+def test_a_leader_samples_its_group(emulated_guest):
+    samples = record(emulated_guest, f"-e '{{cycles:u,instructions:u}}:S' -c 1000000 {SPLIT}")
+    members = [sample for sample in samples if sample.event.startswith("instructions")]
+    assert len(members) == approx(150, rel=0.01)
+    assert [sample.period for sample in members] == [approx(1_000_000, rel=0.01)] * len(members)
+    assert_three_to_one(percentages(members))
+
+
+def test_precision_that_is_insisted_on_is_refused(emulated_guest):
+    result = emulated_guest.run(f"{RECORD} -o /dev/null -e cycles:pp true", check=False)
+    assert result.status != 0
+    assert "doesn't support" in result.stderr
