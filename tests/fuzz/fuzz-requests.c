@@ -55,8 +55,7 @@ static struct {
     GArray *descriptors;            /* all that were ever opened */
 } fuzz;
 
-int __real_vperf_host_open(const VPerfHost *host, const VPerfEvent *event,
-                           unsigned part, pid_t thread, GError **error);
+__typeof__(vperf_host_open) __real_vperf_host_open;
 __typeof__(vperf_host_open) __wrap_vperf_host_open;
 __typeof__(vperf_host_probe) __wrap_vperf_host_probe;
 

@@ -143,7 +143,8 @@ static GString *prepare(PerfVm *vm, const PerfSetup *setup)
     vm->directory = g_dir_make_tmp("virtio-perf-XXXXXX", NULL);
     g_assert_nonnull(vm->directory);
     write_firmware(vm);
-    g_string_append_printf(args, " -nodefaults -m 128 -smp %d -bios %s/firmware",
+    g_string_append_printf(args,
+                           " -nodefaults -m 128 -smp %d -bios %s/firmware",
                            PERF_VCPUS, vm->directory);
     if (setup->spin) {
         g_string_append(args, " -accel tcg,thread=multi");
