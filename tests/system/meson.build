@@ -16,3 +16,6 @@ executable('virtio-perf-broker-peer', 'programs/broker-peer.c',
 
 executable('virtio-perf-snapshots', 'programs/snapshots.c',
            install: true, install_tag: 'tests')
+
+executable('virtio-perf-rogue', 'programs/rogue.c', 'programs/bare-driver.c',
+           link_args: '-static', install: true, install_tag: 'tests')
