@@ -21,7 +21,7 @@
 #define RUN_US 30
 
 typedef enum Step {
-    STEP_REQUEST,           /* added to the request's size */
+    STEP_REQUEST,           /* added to the request's size, modulo 256 */
     STEP_CPU_REQUEST,       /* pair */
     STEP_RUN,               /* room in the eventqs */
     STEP_RESET,
@@ -49,7 +49,7 @@ static struct {
     VPerfSession *session;
     const VPerfPolicy *policy;
     unsigned core_types;
-    unsigned opens_until_failure;   /* 0 for never */
+    int opens_until_failure;        /* never, unless positive */
     unsigned room;
     bool unplugged[VCPUS];
     GArray *descriptors;            /* all that were ever opened */
@@ -100,7 +100,7 @@ int __wrap_vperf_host_open(const VPerfHost *host, const VPerfEvent *event,
     g_assert_cmpint(thread, ==, gettid());
     g_assert_cmpuint(part, <, vperf_host_parts(host, event));
 
-    if (fuzz.opens_until_failure && !--fuzz.opens_until_failure) {
+    if (fuzz.opens_until_failure-- == 1) {
         g_set_error_literal(error, VPERF_ERROR, VIRTIO_PERF_S_CANNOT_COUNT,
                             "the input says so");
         return -1;
@@ -184,16 +184,16 @@ static void check_within_limits(const VPerfEvent *event)
     }
 }
 
-static void send_request(Input *input, int8_t excess)
+static void send_request(Input *input, uint8_t size_change)
 {
     struct virtio_perf_request request = take_request(input);
+    uint8_t size = sizeof(request) + size_change;
     struct virtio_perf_response response;
 
     memset(&response, 0xff, sizeof(response));
     g_assert_cmpint(vperf_session_admit(fuzz.session), >=, 0);
-    vperf_session_request(fuzz.session, &request, sizeof(request) + excess,
-                          &response);
-    g_assert_true(!excess || response.status == VIRTIO_PERF_S_INVALID);
+    vperf_session_request(fuzz.session, &request, size, &response);
+    g_assert_true(!size_change || response.status == VIRTIO_PERF_S_INVALID);
     g_assert_cmpuint(response.reserved, ==, 0);
     if (response.status != VIRTIO_PERF_S_OK) {
         check_refusal(&response);

@@ -247,7 +247,7 @@ static bool offer(Queue *queue, const struct virtio_perf_request *request)
     unsigned capacity = queue->size / queue->chain;
     uint16_t next = queue->avail->idx;
 
-    if ((uint16_t)(next - queue->collected) == capacity) {
+    if (!capacity || (uint16_t)(next - queue->collected) == capacity) {
         return false;
     }
     if (request) {
