@@ -174,6 +174,13 @@ void vperf_eventq_interrupt(struct virtqueue *vq);
 int vperf_nmi_register(void);
 void vperf_nmi_unregister(void);
 
+/*
+ * A module cannot flag a sample as the hypervisor's, so such a sample gets the
+ * address of one of these. They are in assembly, and never called.
+ */
+void virtio_perf_host_kernel(void);
+void virtio_perf_vmm(void);
+
 /* regs.c */
 struct vperf_regs {
 	struct pt_regs regs;

@@ -5,13 +5,6 @@
 
 #include "pmu.h"
 
-/*
- * A module cannot flag a sample as the hypervisor's, so such a sample gets the
- * address of one of these. They are never called.
- */
-void virtio_perf_host_kernel(void);
-void virtio_perf_vmm(void);
-
 #ifdef CONFIG_X86_64
 static void set_stack(struct pt_regs *regs, void *sp, void *fp)
 {

@@ -28,7 +28,7 @@
 
 static int sampler = -1;
 static volatile sig_atomic_t signals, hangups;
-static volatile uint64_t count_at_signal;
+static volatile uint64_t count_at_signal; /* volatile: a handler sets it */
 
 static void show(const char *name, uint64_t value)
 {
@@ -68,7 +68,7 @@ static int must_open(struct perf_event_attr attr, pid_t pid, int group)
 static void control(int fd, unsigned long request, unsigned long argument)
 {
     if (ioctl(fd, request, argument)) {
-        err(EXIT_FAILURE, "ioctl %#lx", request);
+        err(EXIT_FAILURE, "ioctl 0x%lx", request);
     }
 }
 
