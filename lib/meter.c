@@ -183,11 +183,22 @@ static void program(VPerfMeter *meter, uint64_t period)
     }
 }
 
+/*
+ * The first period repeats until its sample is read. A guest stops at once,
+ * but the host's own way there would overflow a short one again and again.
+ */
+static uint64_t shortest_first_period(const VPerfEvent *event)
+{
+    if (event->flags & VIRTIO_PERF_EVENT_HOST) {
+        return MIN_BUSY_PERIOD;
+    }
+    return vperf_event_needs_slot(event) ? MIN_HARDWARE_PERIOD : 1;
+}
+
 void vperf_meter_set_period(VPerfMeter *meter, uint64_t deadline,
                             uint64_t period)
 {
-    uint64_t least = vperf_event_needs_slot(&meter->event) ?
-                     MIN_HARDWARE_PERIOD : 1;
+    uint64_t least = shortest_first_period(&meter->event);
     struct virtio_perf_reading now;
     uint64_t first = 0;
 
