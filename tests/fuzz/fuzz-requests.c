@@ -167,7 +167,7 @@ static void check_refusal(const struct virtio_perf_response *response)
     g_assert_true(length > 0 && length < sizeof(response->reason));
     g_assert_null(strstr(response->reason, "secret"));
     for (size_t i = length; i < sizeof(response->reason); i++) {
-        g_assert_cmpint(response->reason[i], ==, 0);
+        g_assert_false(response->reason[i]);
     }
 }
 
