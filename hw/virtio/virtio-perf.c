@@ -93,6 +93,13 @@ static void virtio_perf_reset(VirtIODevice *vdev)
     vperf_session_reset(vperf->session);
 }
 
+static void virtio_perf_queue_reset(VirtIODevice *vdev, uint32_t index)
+{
+    if (index == VIRTIO_PERF_VQ_REQUEST) {
+        virtio_perf_requests_reset(VIRTIO_PERF(vdev));
+    }
+}
+
 static void log_for_operator(void *opaque, const char *message)
 {
     warn_report("virtio-perf: %s", message);
@@ -221,6 +228,7 @@ static void virtio_perf_class_init(ObjectClass *klass, void *data)
     vdc->realize = virtio_perf_realize;
     vdc->unrealize = virtio_perf_unrealize;
     vdc->reset = virtio_perf_reset;
+    vdc->queue_reset = virtio_perf_queue_reset;
     vdc->get_config = virtio_perf_get_config;
     vdc->get_features = virtio_perf_get_features;
     vdc->start_ioeventfd = virtio_perf_start_ioeventfd;
