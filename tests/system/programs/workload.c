@@ -137,7 +137,7 @@ int main(int argc, char **argv)
     char *end = NULL;
     double size = argc == 3 ? strtod(argv[2], &end) : 0;
 
-    for (size_t i = 0; i < count && size >= 1 && !*end; i++) {
+    for (size_t i = 0; i < count && end && !*end && size >= 1; i++) {
         if (!strcmp(argv[1], workloads[i].name)) {
             workloads[i].run(size);
             return EXIT_SUCCESS;
