@@ -14,6 +14,8 @@
 #define MIN_HOST_PERIOD 100000
 /* In nanoseconds; many times what the host needs for one timer's sample. */
 #define CLOCK_SPACING 40000
+/* Less than the usual skid of an overflow interrupt. */
+#define MAX_SKEW 512
 
 typedef struct HostReading {
     uint64_t value;
@@ -173,6 +175,15 @@ static void program(VPerfMeter *meter, uint64_t period)
     bool restart = meter->enabled && !vperf_event_needs_slot(&meter->event) &&
                    !is_clock(&meter->event);
 
+    /*
+     * Counters that overflow together make one long interrupt, for which Linux
+     * lowers perf_event_max_sample_rate on the whole host. Keep them out of
+     * step, by an amount that a guest cannot foresee.
+     */
+    if (meter->needs_skew && period < VPERF_PERIOD_NEVER) {
+        period += g_random_int() % MAX_SKEW;
+    }
+    meter->needs_skew = false;
     meter->programmed = period;
     if (restart) {
         vperf_meter_enable(meter, false);
@@ -212,7 +223,7 @@ void vperf_meter_set_period(VPerfMeter *meter, uint64_t deadline,
     }
     first = MAX(first, MAX(least, meter->floor));
     /* Starting the floor afresh at each request could put it off for ever. */
-    if (first != meter->floor || first != meter->programmed) {
+    if (first != meter->floor || meter->programmed - first >= MAX_SKEW) {
         program(meter, first);
     }
 }
@@ -338,7 +349,8 @@ bool vperf_meter_next_sample(VPerfMeter *meter, VPerfRate *rate,
         default:
             break;
         }
-        if (meter->programmed != MAX(meter->period, meter->floor)) {
+        if (meter->needs_skew ||
+            meter->programmed != MAX(meter->period, meter->floor)) {
             program(meter, MAX(meter->period, meter->floor));
         }
         if (admitted) {

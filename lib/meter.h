@@ -22,6 +22,7 @@ typedef struct VPerfMeter {
     uint64_t least_floor;   /* what the other clocks leave room for, or 0 */
     uint64_t stretched_at;  /* the ring's head when the floor last rose */
     uint64_t programmed;    /* what the host events have */
+    bool needs_skew;        /* it could overflow in step with another */
     uint64_t lost;          /* since the last sample that the guest got */
 } VPerfMeter;
 

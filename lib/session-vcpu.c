@@ -76,6 +76,18 @@ static void try_kicks(VPerfSession *session, VPerfVcpu *vcpu, VPerfMeter *meter)
     }
 }
 
+/* Skews the next period of these counters, if several share the PMU. */
+static void keep_apart(VPerfSession *session, VPerfVcpu *vcpu,
+                       uint64_t counters, uint64_t from)
+{
+    from &= session->in_slots;
+    if (from & (from - 1)) {
+        for (counters &= from; counters;) {
+            vcpu->meters[vperf_take_counter(&counters)]->needs_skew = true;
+        }
+    }
+}
+
 static uint32_t serve_set_period(VPerfSession *session, unsigned vcpu,
                                  const struct virtio_perf_request *request)
 {
@@ -91,6 +103,8 @@ static uint32_t serve_set_period(VPerfSession *session, unsigned vcpu,
     }
     if (it->meters[counter]) {
         try_kicks(session, it, it->meters[counter]);
+        keep_apart(session, it, VPERF_BIT(counter),
+                   it->armed & session->sampling);
         vperf_meter_set_period(it->meters[counter],
                                request->set_period.deadline,
                                period ? MAX(period, least) : 0);
@@ -228,8 +242,10 @@ void vperf_session_drain(VPerfSession *session, unsigned vcpu,
 {
     VPerfVcpu *it = &session->vcpus[vcpu];
     VPERF_LOCK_GUARD(&session->lock);
+    uint64_t counters = waiting(session, it);
 
-    for (uint64_t counters = waiting(session, it); counters;) {
+    keep_apart(session, it, counters, counters);
+    while (counters) {
         drain_meter(session, it, vperf_take_counter(&counters), deliver,
                     opaque);
     }

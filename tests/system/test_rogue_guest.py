@@ -62,18 +62,8 @@ def use_preset(guest, preset):
     guest.qmp("virtio-perf-load-policy", file=f"/usr/share/virtio-perf/policies/{preset}.conf")
 
 
-SLOW_INTERRUPTS = pytest.mark.xfail(
-    strict=True,
-    raises=AssertionError,
-    reason="counters that overflow together make one long interrupt, and the kernel lowers its "
-    "rate for that, however rare it is; see docs/security.md",
-)
-
-
 # First, since the kernel remembers slow interrupts.
-@pytest.mark.parametrize(
-    "misdeed", ["period-one-single", pytest.param("flood-cpuq", marks=SLOW_INTERRUPTS)]
-)
+@pytest.mark.parametrize("misdeed", ["period-one-single", "period-one", "flood-cpuq"])
 def test_the_hosts_sample_rate_is_unchanged(host, rogue, misdeed):
     use_preset(rogue, "default")
     rate = int(host.read(MAX_SAMPLE_RATE))
