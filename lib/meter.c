@@ -269,15 +269,20 @@ static void stretch(VPerfMeter *meter)
     }
 }
 
-static bool admit(VPerfMeter *meter, VPerfRate *rate)
+static bool admit(VPerfMeter *meter, VPerfRate *rate, unsigned samplers)
 {
     int64_t now = g_get_monotonic_time();
+    /* The rest of the burst is kept, so that one cannot starve the others. */
+    bool is_greedy = samplers > 1 && vperf_rate_is_low(rate, now) &&
+                     vperf_rate_exceeds_share(rate, now - meter->sampled_at,
+                                              samplers);
 
+    meter->sampled_at = now;
     if (meter->floor && vperf_rate_is_rested(rate, now)) {
         meter->floor = meter->floor / 2 > meter->period ? meter->floor / 2 : 0;
         meter->floor = MAX(meter->floor, meter->least_floor);
     }
-    if (vperf_rate_take(rate, now)) {
+    if (is_greedy || vperf_rate_take(rate, now)) {
         stretch(meter);
         meter->lost++;
         return false;
@@ -321,6 +326,7 @@ static void describe(const VPerfMeter *meter, const HostRecord *record,
 }
 
 bool vperf_meter_next_sample(VPerfMeter *meter, VPerfRate *rate,
+                             unsigned samplers,
                              struct virtio_perf_sample *sample)
 {
     HostRecord record;
@@ -336,7 +342,7 @@ bool vperf_meter_next_sample(VPerfMeter *meter, VPerfRate *rate,
         }
         switch (record.header.type) {
         case PERF_RECORD_SAMPLE:
-            admitted = admit(meter, rate);
+            admitted = admit(meter, rate, samplers);
             break;
         case PERF_RECORD_LOST:
             meter->lost += record.lost.count;

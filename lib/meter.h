@@ -22,6 +22,7 @@ typedef struct VPerfMeter {
     uint64_t least_floor;   /* what the other clocks leave room for, or 0 */
     uint64_t stretched_at;  /* the ring's head when the floor last rose */
     uint64_t programmed;    /* what the host events have */
+    int64_t sampled_at;
     bool needs_skew;        /* it could overflow in step with another */
     uint64_t lost;          /* since the last sample that the guest got */
 } VPerfMeter;
@@ -54,9 +55,11 @@ void vperf_meters_share_timers(VPerfMeter *const *meters, uint64_t sampling);
 
 /*
  * Takes the next sample that the rate allows, and adds the rest to
- * meter->lost. Fills in all but counter, lost and ip.
+ * meter->lost. Fills in all but counter, lost and ip. The rate is shared by
+ * samplers meters, this one included.
  */
 bool vperf_meter_next_sample(VPerfMeter *meter, VPerfRate *rate,
+                             unsigned samplers,
                              struct virtio_perf_sample *sample);
 
 #endif

@@ -25,6 +25,17 @@ int64_t vperf_rate_take(VPerfRate *rate, int64_t now)
     return 0;
 }
 
+bool vperf_rate_is_low(const VPerfRate *rate, int64_t now)
+{
+    return rate->paid_until_ns - now * NS_PER_US > rate->burst_ns / 2;
+}
+
+bool vperf_rate_exceeds_share(const VPerfRate *rate, int64_t time,
+                              unsigned shares)
+{
+    return time * NS_PER_US < rate->interval_ns * shares;
+}
+
 bool vperf_rate_is_rested(const VPerfRate *rate, int64_t now)
 {
     return rate->paid_until_ns <= now * NS_PER_US;

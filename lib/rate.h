@@ -18,6 +18,13 @@ void vperf_rate_set(VPerfRate *rate, uint32_t per_second, uint32_t burst);
 /* Takes one and returns 0, or returns how long to wait for it. */
 int64_t vperf_rate_take(VPerfRate *rate, int64_t now);
 
+/* Whether less than half a burst is available. */
+bool vperf_rate_is_low(const VPerfRate *rate, int64_t now);
+
+/* Whether one in this time is more than an equal share of the rate. */
+bool vperf_rate_exceeds_share(const VPerfRate *rate, int64_t time,
+                              unsigned shares);
+
 /* Whether a whole burst is available. */
 bool vperf_rate_is_rested(const VPerfRate *rate, int64_t now);
 

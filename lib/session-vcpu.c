@@ -173,7 +173,9 @@ static bool take_sample(VPerfSession *session, VPerfVcpu *vcpu,
         return false;
     }
     lost_before = meter->lost;
-    found = vperf_meter_next_sample(meter, &vcpu->sample_rate, sample);
+    found = vperf_meter_next_sample(meter, &vcpu->sample_rate,
+                                    __builtin_popcountll(session->sampling),
+                                    sample);
     count_lost(session, counter, meter->lost - lost_before);
     if (found) {
         sample->counter = counter;

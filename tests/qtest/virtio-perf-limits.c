@@ -163,16 +163,20 @@ static void test_sample_rate_is_shared(PerfVm *vm)
     g_autoptr(GTimer) timer = g_timer_new();
     unsigned first = ctz64(sample_flat_out(vm, 16));
     unsigned throttled = 0, lost = 0;
+    uint64_t served = 0;
     PerfReading reading;
 
     for (unsigned i = 0; i < SAMPLES; i++) {
         PerfSample sample = perf_next_sample(vm, 0);
 
+        served |= BIT_ULL(sample.counter);
         throttled += sample.flags & VIRTIO_PERF_SAMPLE_THROTTLED;
         lost += i < SAMPLES / 2 ? 0 : sample.lost;
     }
     assert_within_sample_rate(timer);
     g_assert_cmpuint(throttled, >, 0);
+    /* The first counter alone could use up the rate. */
+    g_assert_cmpuint(ctpop64(served), >, 1);
     /* The host must take fewer samples, not just drop them. */
     g_assert_cmpuint(lost, <, SAMPLES);
 
