@@ -146,7 +146,7 @@ static void test_denial_log_is_limited(PerfVm *vm)
             VIRTIO_PERF_TYPE_RAW, PERF_GUEST, i
         }), DENIED);
     }
-    lines = perf_count_lines(vm, "qemu.log", "*");
+    lines = perf_count_lines(vm, "qemu.log", "*virtio-perf: *");
     g_assert_cmpuint(lines, >, 0);
     g_assert_cmpuint(lines, <=, 20 + 4 * g_timer_elapsed(timer, NULL));
 }
