@@ -162,6 +162,14 @@ static void count_lost(VPerfSession *session, unsigned counter, uint64_t lost)
     session->totals.lost_samples += lost;
 }
 
+/* Armed or not: a ring that was left full would never wake anybody again. */
+static bool can_sample(VPerfSession *session, const VPerfVcpu *vcpu,
+                       unsigned counter)
+{
+    return vcpu->pair >= 0 && session->sampling & VPERF_BIT(counter) &&
+           vcpu->meters[counter];
+}
+
 static bool take_sample(VPerfSession *session, VPerfVcpu *vcpu,
                         unsigned counter, struct virtio_perf_sample *sample)
 {
@@ -169,7 +177,7 @@ static bool take_sample(VPerfSession *session, VPerfVcpu *vcpu,
     uint64_t lost_before;
     bool found;
 
-    if (!(vcpu->armed & session->sampling & VPERF_BIT(counter))) {
+    if (!can_sample(session, vcpu, counter)) {
         return false;
     }
     lost_before = meter->lost;
@@ -216,10 +224,11 @@ static uint64_t waiting(VPerfSession *session, const VPerfVcpu *vcpu)
 {
     uint64_t found = 0;
 
-    for (uint64_t sampling = vcpu->armed & session->sampling; sampling;) {
+    for (uint64_t sampling = session->sampling; sampling;) {
         unsigned counter = vperf_take_counter(&sampling);
 
-        if (!vperf_ring_is_empty(vcpu->meters[counter]->ring)) {
+        if (can_sample(session, vcpu, counter) &&
+            !vperf_ring_is_empty(vcpu->meters[counter]->ring)) {
             found |= VPERF_BIT(counter);
         }
     }
