@@ -40,11 +40,17 @@ def test_samples_land_on_their_cpu_and_task(guest):
     both = f"sh -c '{HOP} & taskset -c 3 {WORKLOAD} loop 1e8; wait'"
     samples = record(guest, f"--sample-cpu -e instructions:u -c 500000 {both}")
     samples = [sample for sample in samples if sample.function in ("hot", "cold", "loop")]
-    assert Counter((sample.function, sample.cpu) for sample in samples) == {
-        ("hot", 0): approx(100, abs=2),
-        **{("cold", cpu): approx(100, abs=2) for cpu in ONLINE[1:]},
-        ("loop", 3): approx(200, abs=2),
+    found = Counter((sample.function, sample.cpu) for sample in samples)
+    # Each of three tasks can leave a period unfinished on each CPU. Siblings that share a CPU
+    # also trade their unfinished periods at each switch, as Linux swaps their cloned contexts.
+    assert found == {
+        ("hot", 0): approx(100, abs=3),
+        ("cold", 2): approx(100, abs=3),
+        ("cold", 4): approx(100, abs=3),
+        ("cold", 3): approx(100, abs=10),
+        ("loop", 3): approx(200, abs=10),
     }
+    assert found["cold", 3] + found["loop", 3] == approx(300, abs=3)
     hopping = {sample.pid for sample in samples if sample.function != "loop"}
     staying = {sample.pid for sample in samples if sample.function == "loop"}
     assert len(hopping) == len(staying) == 1
