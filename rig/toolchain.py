@@ -10,8 +10,8 @@ from .steps import locked, run, say
 
 LIBRARIES = """
     libattr1-dev libbpf-dev libc6-dev libcap-ng-dev libelf-dev libfdt-dev libglib2.0-dev
-    libjson-glib-dev libpfm4-dev libseccomp-dev libsystemd-dev libtraceevent-dev libtracefs-dev
-    pkgconf zlib1g-dev
+    libjson-glib-dev libmicrohttpd-dev libncurses-dev libpfm4-dev libseccomp-dev libsystemd-dev
+    libtraceevent-dev libtracefs-dev pkgconf zlib1g-dev
 """.split()
 
 BUILD_TOOLS = f"""
