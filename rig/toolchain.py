@@ -10,13 +10,13 @@ from .steps import locked, run, say
 
 LIBRARIES = """
     libattr1-dev libbpf-dev libc6-dev libcap-ng-dev libelf-dev libfdt-dev libglib2.0-dev
-    libjson-glib-dev libmicrohttpd-dev libncurses-dev libpfm4-dev libseccomp-dev libsystemd-dev
-    libtraceevent-dev libtracefs-dev pkgconf zlib1g-dev
+    libiberty-dev libjson-glib-dev libmicrohttpd-dev libncurses-dev libpfm4-dev libseccomp-dev
+    libsystemd-dev libtraceevent-dev libtracefs-dev pkgconf zlib1g-dev
 """.split()
 
 BUILD_TOOLS = f"""
     bpftool bzip2 clang dpkg-dev erofs-utils gcc gcc-{FOREIGN.triplet.replace("_", "-")} git
-    kmod llvm make meson ninja-build patch python3-pip python3-setuptools python3-venv
+    kmod libjs-d3 llvm make meson ninja-build patch python3-pip python3-setuptools python3-venv
     python3-wheel qemu-system-data seabios util-linux xz-utils zstd
 """.split()
 
