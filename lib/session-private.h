@@ -31,6 +31,7 @@ typedef struct VPerfVcpu {
 struct VPerfSession {
     VPerfSessionConfig config;
     VPerfPage *pages;
+    VPerfClock clock;
     int sample_fd;
 
     /* Held throughout a slow function, and taken before lock. */

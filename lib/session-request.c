@@ -18,6 +18,7 @@ bool vperf_request_is_well_formed(const Request *request, size_t size)
     }
     switch (request->op) {
     case VIRTIO_PERF_OP_LIST:
+    case VIRTIO_PERF_OP_CLOCK:
         break;
     case VIRTIO_PERF_OP_ATTACH:
         used = sizeof(request->attach);

@@ -127,6 +127,8 @@ uint32_t vperf_session_cpu_request(VPerfSession *session, unsigned pair,
         status = serve_arm(session, vcpu, request->arm.counters);
     } else if (request->op == VIRTIO_PERF_OP_SET_PERIOD) {
         status = serve_set_period(session, vcpu, request);
+    } else if (request->op == VIRTIO_PERF_OP_CLOCK) {
+        status = VIRTIO_PERF_S_OK;
     } else {
         status = VIRTIO_PERF_S_UNKNOWN_OP;
     }

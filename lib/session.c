@@ -25,6 +25,7 @@ VPerfSession *vperf_session_new(const VPerfSessionConfig *config,
     session->config.broker_path = g_strdup(config->broker_path);
     session->policy = policy;
     session->pages_fd = -1;
+    vperf_clock_start(&session->clock);
     g_mutex_init(&session->slow_lock);
     g_mutex_init(&session->lock);
     session->vcpus = g_new0(VPerfVcpu, config->max_vcpus);
@@ -76,6 +77,11 @@ void vperf_session_free(VPerfSession *session)
 VPerfPage *vperf_session_pages(VPerfSession *session)
 {
     return session->pages;
+}
+
+const VPerfClock *vperf_session_clock(VPerfSession *session)
+{
+    return &session->clock;
 }
 
 void vperf_session_set_thread(VPerfSession *session, unsigned vcpu,

@@ -8,6 +8,7 @@
 #ifndef VPERF_SESSION_H
 #define VPERF_SESSION_H
 
+#include "clock.h"
 #include "host.h"
 #include "policy.h"
 
@@ -74,6 +75,8 @@ void vperf_session_free(VPerfSession *session);
 
 /* VPERF_PAGES_SIZE(max_vcpus) bytes, at one address for the session's life. */
 VPerfPage *vperf_session_pages(VPerfSession *session);
+
+const VPerfClock *vperf_session_clock(VPerfSession *session);
 
 /* Names the thread that runs a vCPU; 0 if it has none of its own. */
 void vperf_session_set_thread(VPerfSession *session, unsigned vcpu,

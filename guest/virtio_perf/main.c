@@ -142,6 +142,7 @@ static const struct virtio_device_id id_table[] = {
 MODULE_DEVICE_TABLE(virtio, id_table);
 
 static const unsigned int features[] = {
+	VIRTIO_PERF_F_CLOCK,
 #ifdef CONFIG_X86
 	VIRTIO_PERF_F_NMI,
 #endif

@@ -18,7 +18,7 @@
 struct vperf_link_buffers {
 	unsigned int pair;
 	struct virtio_perf_request request;
-	__le32 status;
+	struct virtio_perf_clock response;	/* other requests get its status alone */
 	struct virtio_perf_sample samples[VPERF_EVENTQ_BUFFERS];
 };
 
@@ -127,8 +127,8 @@ int vperf_request(const struct virtio_perf_request *request,
 	return err;
 }
 
-int vperf_link_request(struct vperf_link *link,
-		       const struct virtio_perf_request *request)
+static int link_exchange(struct vperf_link *link, const struct virtio_perf_request *request,
+			 size_t response_size)
 {
 	struct vperf_link_buffers *buffers = link->buffers;
 	unsigned int length;
@@ -138,13 +138,32 @@ int vperf_link_request(struct vperf_link *link,
 		return -ENODEV;
 
 	buffers->request = *request;
-	err = send(link->cpuq, &buffers->request, &buffers->status,
-		   sizeof(buffers->status));
+	err = send(link->cpuq, &buffers->request, &buffers->response, response_size);
 	if (err)
 		return err;
 	if (!virtqueue_get_buf(link->cpuq, &length))
 		return -EIO;
-	return status_to_errno(buffers->status);
+	return status_to_errno(buffers->response.status);
+}
+
+int vperf_link_request(struct vperf_link *link,
+		       const struct virtio_perf_request *request)
+{
+	return link_exchange(link, request, sizeof(__le32));
+}
+
+int vperf_link_read_clock(struct vperf_link *link, struct virtio_perf_clock *reading)
+{
+	struct virtio_perf_request request = { .op = cpu_to_le16(VIRTIO_PERF_OP_CLOCK) };
+	int err;
+
+	if (link->page && !__virtio_test_bit(link->cpuq->vdev, VIRTIO_PERF_F_CLOCK))
+		return -EOPNOTSUPP;
+
+	err = link_exchange(link, &request, sizeof(*reading));
+	if (!err)
+		*reading = link->buffers->response;
+	return err;
 }
 
 /* The device never waits for a buffer, so it needs no notification. */

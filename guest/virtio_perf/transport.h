@@ -38,6 +38,8 @@ int vperf_link_attach(struct vperf_link *link);
 int vperf_link_request(struct vperf_link *link,
 		       const struct virtio_perf_request *request);
 
+int vperf_link_read_clock(struct vperf_link *link, struct virtio_perf_clock *reading);
+
 bool vperf_link_next_sample(struct vperf_link *link,
 			    struct virtio_perf_sample *sample);
 

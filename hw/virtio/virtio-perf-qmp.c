@@ -105,6 +105,8 @@ VirtioPerfInfo *qmp_query_virtio_perf(Error **errp)
         .slots = status.slots,
         .descriptors = status.descriptors,
         .locked_memory = status.locked_memory_kib * KiB,
+        .clock_id = vperf_session_clock(vperf->session)->id,
+        .clock_epoch = vperf_session_clock(vperf->session)->epoch,
         .totals = totals_info(&status.totals),
         .last_refusal = g_steal_pointer(&status.last_refusal),
     };

@@ -72,12 +72,45 @@ static void answer(VirtQueue *vq, Message *message, const void *response,
     g_free(message);
 }
 
+static void snapshot_pair(VPerfSession *session, unsigned pair)
+{
+    int vcpu = vperf_session_pair_vcpu(session, pair);
+
+    if (vcpu >= 0) {
+        vperf_session_snapshot(session, vcpu);
+    }
+}
+
+/* The snapshot lies between the readings, where it does not widen the error. */
+static void serve_clock(VPerfSession *session, unsigned pair, VirtQueue *vq,
+                        Message *message)
+{
+    const VPerfClock *clock = vperf_session_clock(session);
+    uint64_t arrived = vperf_clock_read(clock);
+    struct virtio_perf_clock response = { 0 };
+    VirtQueueElement *elem = &message->elem;
+
+    if (iov_size(elem->in_sg, elem->in_num) < sizeof(response)) {
+        message->size = 0;
+    }
+    response.status = vperf_session_cpu_request(session, pair,
+                                                &message->request,
+                                                message->size);
+    snapshot_pair(session, pair);
+    if (response.status == VIRTIO_PERF_S_OK) {
+        response.clock_id = clock->id;
+        response.arrived = arrived;
+        response.left = vperf_clock_read(clock);
+    }
+    answer(vq, message, &response, sizeof(response));
+}
+
 void virtio_perf_handle_cpuq(VirtIODevice *vdev, VirtQueue *vq)
 {
     VPerfSession *session = container_of(vdev, VirtIOPerf, parent_obj)->session;
     unsigned index = virtio_get_queue_index(vq);
     unsigned pair = (index - VIRTIO_PERF_VQ_CPU(0)) / 2;
-    int vcpu;
+    bool has_snapshot = false;
 
     /* Bounded, since another vCPU could keep the queue full. */
     for (int left = virtio_queue_get_num(vdev, index); left > 0; left--) {
@@ -87,13 +120,17 @@ void virtio_perf_handle_cpuq(VirtIODevice *vdev, VirtQueue *vq)
         if (!message) {
             break;
         }
+        has_snapshot = message->request.op == VIRTIO_PERF_OP_CLOCK;
+        if (has_snapshot) {
+            serve_clock(session, pair, vq, message);
+            continue;
+        }
         status = vperf_session_cpu_request(session, pair, &message->request,
                                            message->size);
         answer(vq, message, &status, sizeof(status));
     }
-    vcpu = vperf_session_pair_vcpu(session, pair);
-    if (vcpu >= 0) {
-        vperf_session_snapshot(session, vcpu);
+    if (!has_snapshot) {
+        snapshot_pair(session, pair);
     }
 }
 

@@ -79,6 +79,7 @@ static void virtio_perf_get_config(VirtIODevice *vdev, uint8_t *data)
 static uint64_t virtio_perf_get_features(VirtIODevice *vdev, uint64_t features,
                                          Error **errp)
 {
+    virtio_add_feature(&features, VIRTIO_PERF_F_CLOCK);
     if (virtio_perf_target_has_nmi()) {
         virtio_add_feature(&features, VIRTIO_PERF_F_NMI);
     }

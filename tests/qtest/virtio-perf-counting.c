@@ -4,6 +4,7 @@
 
 #include "qemu/bitops.h"
 #include "qemu/timer.h"
+#include "qobject/qdict.h"
 #include "virtio-perf-util.h"
 
 /* In nanoseconds of vcpu_clock. */
@@ -213,6 +214,43 @@ static void test_extreme_periods(PerfVm *vm)
     }
 }
 
+static struct virtio_perf_clock read_clock(PerfVm *vm, uint32_t room)
+{
+    PerfRequest request = { .op = VIRTIO_PERF_OP_CLOCK, .payload = { 0 } };
+    struct virtio_perf_clock clock = { 0 };
+
+    qtest_memwrite(vm->qts, vm->request_buffer, &request, sizeof(request));
+    g_assert_cmpuint(perf_exchange(vm, VIRTIO_PERF_VQ_CPU(0), (PerfBuffer[]) {
+        { vm->request_buffer, sizeof(request) },
+        { vm->response_buffer, room, true },
+        { 0 }
+    }), ==, room);
+    qtest_memread(vm->qts, vm->response_buffer, &clock, room);
+    return clock;
+}
+
+static void test_clock(PerfVm *vm)
+{
+    g_autoptr(QDict) info =
+        qtest_qmp_assert_success_ref(vm->qts,
+                                     "{'execute': 'query-virtio-perf'}");
+    int64_t epoch = qdict_get_int(info, "clock-epoch");
+    uint32_t sequence = perf_sequence(vm, 0);
+    int64_t before = get_clock();
+    struct virtio_perf_clock clock = read_clock(vm, sizeof(clock));
+
+    assert_status(clock.status, OK);
+    g_assert_cmpuint(clock.clock_id, ==, qdict_get_int(info, "clock-id"));
+    g_assert_cmpint(before, <, epoch + clock.arrived);
+    g_assert_cmpint(clock.arrived, <=, clock.left);
+    g_assert_cmpint(epoch + clock.left, <, get_clock());
+    g_assert_cmpuint(perf_sequence(vm, 0), !=, sequence);
+    /* It starts with the device, and so after this program. */
+    g_assert_cmpint(epoch, >, clock_start);
+
+    assert_status(read_clock(vm, sizeof(clock) - 1).status, INVALID);
+}
+
 void perf_add_counting_tests(void)
 {
     const PerfSetup plain = { 0 }, spinning = { .spin = true };
@@ -221,6 +259,7 @@ void perf_add_counting_tests(void)
     perf_add_test("page/number-reused", test_number_reused_from_zero, spinning);
     perf_add_test("page/sequence", test_sequence, plain);
     perf_add_test("page/read-only", test_page_is_read_only, plain);
+    perf_add_test("clock", test_clock, plain);
     perf_add_test("samples/fields", test_samples, spinning);
     perf_add_test("samples/interrupt", test_sample_interrupt, spinning);
     perf_add_test("samples/period-zero", test_period_zero, spinning);

@@ -13,6 +13,8 @@
 
 /* The device can announce a sample by NMI while interrupts are masked. */
 #define VIRTIO_PERF_F_NMI		0
+/* The device has a clock that the driver can read. */
+#define VIRTIO_PERF_F_CLOCK		4
 
 #define VIRTIO_PERF_SHM_PAGES		0
 
@@ -81,6 +83,7 @@ struct virtio_perf_event {
 #define VIRTIO_PERF_OP_CLOSE		4
 #define VIRTIO_PERF_OP_ARM		16	/* cpuq */
 #define VIRTIO_PERF_OP_SET_PERIOD	17
+#define VIRTIO_PERF_OP_CLOCK		20
 
 #define VIRTIO_PERF_S_OK		0
 #define VIRTIO_PERF_S_INVALID		1
@@ -114,7 +117,7 @@ struct virtio_perf_request {
 #define VIRTIO_PERF_MODEL_SIZE		48
 #define VIRTIO_PERF_REASON_SIZE		248
 
-/* A cpuq request gets the status alone. */
+/* A cpuq request other than CLOCK gets the status alone. */
 struct virtio_perf_response {
 	__le32 status;
 	__le32 reserved;
@@ -133,6 +136,14 @@ struct virtio_perf_response {
 		} open;
 		char reason[VIRTIO_PERF_REASON_SIZE];	/* unless S_OK */
 	};
+};
+
+/* The response to CLOCK. The times are in nanoseconds. */
+struct virtio_perf_clock {
+	__le32 status;
+	__le32 clock_id;
+	__le64 arrived;
+	__le64 left;
 };
 
 /* eventq */
