@@ -7,7 +7,7 @@
 
 #include "filler.h"
 #include "filler-maps.h"
-#include "filler.skel.h"
+#include "filler.bpf.skel.h"
 
 #define PAGES_NAME "vperf_pages"
 #define PAGES_FLAGS (BPF_F_MMAPABLE | BPF_F_INNER_MAP)
