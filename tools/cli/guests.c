@@ -125,16 +125,16 @@ char *guest_label(const Guest *guest)
                            guest->name ? ", guest " : "", guest->name ?: "");
 }
 
-static bool goes_by(const Guest *guest, const char *word)
+bool guest_goes_by(const char *word, pid_t pid, const char *name,
+                   const char *uuid)
 {
-    g_autofree char *pid = g_strdup_printf("pid:%d", guest->pid);
+    g_autofree char *number = g_strdup_printf("pid:%d", pid);
 
     /* So that no name can pass for a pid. */
     if (g_str_has_prefix(word, "pid:")) {
-        return g_str_equal(word, pid);
+        return g_str_equal(word, number);
     }
-    return !g_strcmp0(word, guest->name) ||
-           (guest->uuid && !g_ascii_strcasecmp(word, guest->uuid));
+    return !g_strcmp0(word, name) || (uuid && !g_ascii_strcasecmp(word, uuid));
 }
 
 /* A silent guest could be any guest, so it is always worth a word. */
@@ -171,7 +171,7 @@ GPtrArray *guests_select(const Guests *guests, char **wanted, bool *complete)
         for (unsigned i = 0; i < guests->answered->len; i++) {
             Guest *guest = guests->answered->pdata[i];
 
-            if (goes_by(guest, *wanted)) {
+            if (guest_goes_by(*wanted, guest->pid, guest->name, guest->uuid)) {
                 found = true;
                 if (!g_ptr_array_find(chosen, guest, NULL)) {
                     g_ptr_array_add(chosen, guest);

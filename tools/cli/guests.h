@@ -34,6 +34,10 @@ void guests_find(Guests *guests);
 void guests_clear(Guests *guests);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Guests, guests_clear)
 
+/* Whether the user's word is this name, this UUID or "pid:N". */
+bool guest_goes_by(const char *word, pid_t pid, const char *name,
+                   const char *uuid);
+
 /*
  * Those that have any of the names, UUIDs or "pid:N", or all if there are none.
  * Reports what is missing, and *complete says whether nothing is.
