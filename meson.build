@@ -2,7 +2,7 @@
 project('virtio-perf', 'c',
         version: '0.1.0',
         license: 'GPL-2.0-or-later',
-        meson_version: '>=1.1',
+        meson_version: '>=1.3',
         default_options: ['c_std=gnu11', 'warning_level=2', 'werror=true',
                           'buildtype=debugoptimized'])
 

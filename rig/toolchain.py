@@ -20,6 +20,9 @@ BUILD_TOOLS = f"""
     python3-wheel qemu-system-data seabios util-linux xz-utils zstd
 """.split()
 
+# For this machine alone: only its programs get "virtio-perf libvirt".
+NATIVE_LIBRARIES = "libvirt-dev libxml2-dev".split()
+
 # Kept apart so that the demo does not wait for them.
 TEST_TOOLS = """
     clang-tidy libclang-rt-dev mypy perl python3-pytest python3-pytest-xdist shellcheck sparse
@@ -50,7 +53,7 @@ def install(packages: list[str], what: str) -> None:
 
 def install_build_tools() -> None:
     libraries = [f"{name}:{arch.debian}" for name in LIBRARIES for arch in ARCHES.values()]
-    install(BUILD_TOOLS + libraries, "compilers and libraries")
+    install(BUILD_TOOLS + NATIVE_LIBRARIES + libraries, "compilers and libraries")
 
 
 def install_test_tools() -> None:

@@ -18,4 +18,5 @@ bpf_skeleton = generator(
               '-MD', '-MF', '@DEPFILE@'])
 
 subdir('broker')
+subdir('libvirt')
 subdir('cli')

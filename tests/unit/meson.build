@@ -11,6 +11,8 @@ foreach name : ['rate', 'ring']
        protocol: 'tap')
 endforeach
 
+test('domain-xml', executable('test-domain-xml', 'test-domain-xml.c', dependencies: domain_xml),
+     protocol: 'tap')
 test('host', executable('test-host', 'test-host.c', dependencies: vperf), protocol: 'tap')
 test('host-refusals', executable('test-host-refusals', 'test-host-refusals.c',
                                  link_args: '-Wl,--wrap=syscall', dependencies: vperf),

@@ -11,6 +11,8 @@
 
 /* Each returns the exit status; argv[0] is the command's last word. */
 int cli_doctor(int argc, char **argv);
+int cli_libvirt_disable(int argc, char **argv);
+int cli_libvirt_enable(int argc, char **argv);
 int cli_list(int argc, char **argv);
 int cli_policy_check(int argc, char **argv);
 int cli_policy_explain(int argc, char **argv);

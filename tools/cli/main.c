@@ -24,6 +24,10 @@ static const Command commands[] = {
       cli_policy_explain },
     { "policy reload", "GUEST...|--all", "Read guests' policy files again",
       cli_policy_reload },
+    { "libvirt enable", "DOMAIN", "Give a libvirt domain the device",
+      cli_libvirt_enable },
+    { "libvirt disable", "DOMAIN", "Take the device from a libvirt domain",
+      cli_libvirt_disable },
     { NULL }
 };
 
