@@ -20,11 +20,11 @@ def _mirror() -> str:
 class Archive:
     """A private apt that believes that nothing is installed."""
 
-    def __init__(self, suite: str, arch: Arch, state: Path) -> None:
+    def __init__(self, suite: str, arch: Arch, state: Path, kind: str) -> None:
         self._downloads = state / "archives"
         (self._downloads / "partial").mkdir(parents=True)
         (state / "lists/partial").mkdir(parents=True)
-        (state / "sources.list").write_text(f"deb {_mirror()} {suite} main\n")
+        (state / "sources.list").write_text(f"{kind} {_mirror()} {suite} main\n")
         settings = {
             "APT::Architecture": arch.debian,
             "APT::Architectures": arch.debian,
@@ -50,6 +50,10 @@ class Archive:
         run("apt-get", *self._options, "install", "--yes", "--download-only", *packages)
         self._extract(root)
 
+    def download_source(self, package: str, directory: Path) -> None:
+        """The newest version, from an archive of kind "deb-src"."""
+        run("apt-get", *self._options, "source", "--download-only", package, cwd=directory)
+
     def _extract(self, root: Path) -> None:
         # Older packages still ship files in /lib.
         for name in ("bin", "lib", "sbin"):
@@ -63,6 +67,6 @@ class Archive:
 
 
 @contextmanager
-def archive(suite: str, arch: Arch) -> Iterator[Archive]:
+def archive(suite: str, arch: Arch, kind: str = "deb") -> Iterator[Archive]:
     with tempfile.TemporaryDirectory() as state:
-        yield Archive(suite, arch, Path(state))
+        yield Archive(suite, arch, Path(state), kind)

@@ -51,7 +51,7 @@ def _check_each(command: list[str], files: list[str]) -> None:
 
 
 def _qemu_checkpatch() -> None:
-    script = str(qemu_source.unpack() / "scripts/checkpatch.pl")
+    script = str(qemu_source.STABLE.unpack() / "scripts/checkpatch.pl")
     command = ["perl", script, "--no-tree", "--terse", "--color=never", "--file"]
     try:
         _check_each(command, _sources("bench guest/agent hw lib rig tests tools", ".c", ".h"))
@@ -102,7 +102,7 @@ def _clang_tidy() -> None:
 
 def _clang_tidy_device() -> None:
     qemu.binary(NATIVE)
-    _tidy(qemu.build_directory(NATIVE), qemu_source.TREE / "hw/virtio/virtio-perf")
+    _tidy(qemu.build_directory(NATIVE), qemu_source.STABLE.tree / "hw/virtio/virtio-perf")
 
 
 def _sparse() -> None:

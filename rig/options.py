@@ -14,6 +14,8 @@ PMUS = ("virtio", "vpmu", "none")
 KERNELS = ("6.1", "6.12", "7.3")
 DEFAULT_KERNEL = "6.12"
 SUITES = ("lint", "unit", "fuzz", "qtest", "system")
+# These run only when they are named.
+EXTRA_SUITES = ("qtest-newest",)
 TARGETS = ("programs", "module", "qemu")
 
 
@@ -53,7 +55,7 @@ def parse() -> argparse.Namespace:
     demo.add_argument("--pmu", choices=("virtio", "vpmu"), default="virtio")
 
     test = commands.add_parser("test", help="run the linters and all tests, or one suite")
-    test.add_argument("suite", nargs="?", choices=SUITES)
+    test.add_argument("suite", nargs="?", choices=SUITES + EXTRA_SUITES)
     test.add_argument("words", nargs=argparse.REMAINDER, metavar="ARG", help="for its runner")
 
     vm = commands.add_parser("vm", help="run a command in a guest")

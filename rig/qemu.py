@@ -6,10 +6,11 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from . import qemu_source
+from . import debian, qemu_source
 from .arch import ARCHES, NATIVE, Arch
-from .paths import BUILD
-from .steps import copy, digest, locked, run, say, update
+from .paths import STORE
+from .qemu_source import NEWEST, STABLE, Release
+from .steps import copy, digest, locked, produce, run, say, update
 
 QTEST = "tests/qtest/virtio-perf-test"
 
@@ -21,8 +22,8 @@ CONFIGURE_OPTIONS = """
 """.split()
 
 
-def _configure_options(runs_on: Arch) -> list[str]:
-    targets = list(ARCHES.values()) if runs_on.is_native else [runs_on]
+def _configure_options(runs_on: Arch, release: Release) -> list[str]:
+    targets = list(ARCHES.values()) if runs_on.is_native and release.runs_machines else [runs_on]
     options = [
         *CONFIGURE_OPTIONS,
         "--target-list=" + ",".join(f"{arch.gnu}-softmmu" for arch in targets),
@@ -33,13 +34,29 @@ def _configure_options(runs_on: Arch) -> list[str]:
     return [*options, "--disable-tcg", f"--cross-prefix={runs_on.triplet}-"]
 
 
-def build_directory(runs_on: Arch) -> Path:
-    return BUILD / "qemu" / runs_on.name
+def _unpack_python_modules(root: Path) -> None:
+    for suite, package in (("trixie", "python3-pycotap"), (NEWEST.suite, "python3-qemu-qmp")):
+        with debian.archive(suite, NATIVE) as archive:
+            archive.unpack([package], root)
 
 
-def _build(target: str, runs_on: Arch) -> Path:
-    directory = build_directory(runs_on)
-    options = _configure_options(runs_on)
+def _environment(release: Release) -> list[str]:
+    """The start of a command line that gives the build what the build root lacks."""
+    if release is STABLE:
+        return []
+    root = produce(
+        STORE / "qemu-newest-python", "downloading QEMU's Python modules", _unpack_python_modules
+    )
+    return ["env", f"PYTHONPATH={root}/usr/lib/python3/dist-packages"]
+
+
+def build_directory(runs_on: Arch, release: Release = STABLE) -> Path:
+    return release.directory / runs_on.name
+
+
+def _build(target: str, runs_on: Arch, release: Release) -> Path:
+    directory = build_directory(runs_on, release)
+    options = _configure_options(runs_on, release)
     key = digest(qemu_source.key(), options)
     # A copy that is replaced in one step, so that a VM can start during a link.
     finished = directory / "finished" / Path(target).name
@@ -48,25 +65,26 @@ def _build(target: str, runs_on: Arch) -> Path:
     def configure() -> None:
         say(f"configuring QEMU for {runs_on.name} hosts")
         directory.mkdir(exist_ok=True)
-        run(qemu_source.TREE / "configure", *options, cwd=directory)
+        run(*_environment(release), release.tree / "configure", *options, cwd=directory)
 
     def compile_and_publish() -> None:
-        qemu_source.synchronize()
+        release.synchronize()
         update(directory / "configure.stamp", digest(options), configure)
         say(f"building {finished.name} for {runs_on.name} hosts")
-        run("ninja", f"-j{len(os.sched_getaffinity(0))}", target, cwd=directory)
+        jobs = f"-j{len(os.sched_getaffinity(0))}"
+        run(*_environment(release), "ninja", jobs, target, cwd=directory)
         copy(directory / target, Path(f"{finished}.partial"))
         Path(f"{finished}.partial").rename(finished)
 
     if not stamp.exists() or stamp.read_text() != key:
-        with locked(BUILD / "qemu"):
+        with locked(release.directory):
             update(stamp, key, compile_and_publish)
     return finished
 
 
-def binary(guest: Arch, runs_on: Arch = NATIVE) -> Path:
-    return _build(f"qemu-system-{guest.gnu}", runs_on)
+def binary(guest: Arch, runs_on: Arch = NATIVE, release: Release = STABLE) -> Path:
+    return _build(f"qemu-system-{guest.gnu}", runs_on, release)
 
 
-def qtest() -> Path:
-    return _build(QTEST, NATIVE)
+def qtest(release: Release = STABLE) -> Path:
+    return _build(QTEST, NATIVE, release)

@@ -9,6 +9,7 @@ import os
 import subprocess
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -17,6 +18,7 @@ from ..arch import ARCHES, NATIVE
 from ..options import SUITES
 from ..outcome import Tally
 from ..paths import SOURCE
+from ..qemu_source import NEWEST, STABLE, Release
 from ..steps import RigError, locked, say
 
 QTEST_TIMEOUT = 600
@@ -52,14 +54,14 @@ def _fuzz(tally: Tally, words: list[str]) -> None:
     _meson_tests(tally, ["--suite=fuzz"], words)
 
 
-def _qtest(tally: Tally, words: list[str]) -> None:
-    test = qemu.qtest()
+def _qtest(tally: Tally, words: list[str], release: Release = STABLE) -> None:
+    test = qemu.qtest(release)
     double = programs.installed(NATIVE) / programs.HOST_PMU_DOUBLE
     environment = {**os.environ, "QTEST_HOST_PMU_DOUBLE": str(double)}
-    for arch in ARCHES.values():
+    for arch in ARCHES.values() if release.runs_machines else [NATIVE]:
         result = subprocess.run(
             ["timeout", str(QTEST_TIMEOUT), test, "--tap", *words],
-            env={**environment, "QTEST_QEMU_BINARY": str(qemu.binary(arch))},
+            env={**environment, "QTEST_QEMU_BINARY": str(qemu.binary(arch, release=release))},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -67,6 +69,10 @@ def _qtest(tally: Tally, words: list[str]) -> None:
         )
         output = result.stdout.decode(errors="replace")
         tally.record_program(f"qtest {arch.name}", result.returncode == 0, output)
+
+
+def _qtest_newest(tally: Tally, words: list[str]) -> None:
+    _qtest(tally, words, NEWEST)
 
 
 def _system(tally: Tally, words: list[str]) -> None:
@@ -87,7 +93,14 @@ def _system(tally: Tally, words: list[str]) -> None:
         tally.record("pytest", False, f"it ended with status {status}")
 
 
-RUNNERS = {"lint": lint.run_all, "unit": _unit, "fuzz": _fuzz, "qtest": _qtest, "system": _system}
+RUNNERS: dict[str, Callable[[Tally, list[str]], None]] = {
+    "lint": lint.run_all,
+    "unit": _unit,
+    "fuzz": _fuzz,
+    "qtest": _qtest,
+    "qtest-newest": _qtest_newest,
+    "system": _system,
+}
 
 
 def main(arguments: argparse.Namespace) -> int:
