@@ -11,7 +11,7 @@
 #include "host.h"
 
 /* Covers VPerfHost and VPerfPage too. It comes first in every version. */
-#define VPERF_BROKER_VERSION 1
+#define VPERF_BROKER_VERSION 2
 
 typedef enum VPerfBrokerOp {
     VPERF_BROKER_HELLO = 1,

@@ -136,9 +136,9 @@ bool vperf_meter_read(const VPerfMeter *meter,
             sum.time_enabled = host.time_enabled;
         }
     }
-    reading->value = sum.value;
-    reading->time_enabled = sum.time_enabled;
-    reading->time_running = sum.time_running;
+    reading->value = meter->base.value + sum.value;
+    reading->time_enabled = meter->base.time_enabled + sum.time_enabled;
+    reading->time_running = meter->base.time_running + sum.time_running;
     return true;
 }
 
@@ -213,6 +213,7 @@ void vperf_meter_set_period(VPerfMeter *meter, uint64_t deadline,
     struct virtio_perf_reading now;
     uint64_t first = 0;
 
+    meter->deadline = deadline;
     meter->period = MIN(period, VPERF_PERIOD_NEVER);
     if (!period) {
         program(meter, VPERF_PERIOD_NEVER);
@@ -317,7 +318,7 @@ static void describe(const VPerfMeter *meter, const HostRecord *record,
                  VIRTIO_PERF_SAMPLE_THROTTLED : 0,
         .host_cpu = meter->event.flags & VIRTIO_PERF_EVENT_HOST ?
                     record->sample.cpu : VIRTIO_PERF_NO_HOST_CPU,
-        .value = record->sample.reading.value,
+        .value = meter->base.value + record->sample.reading.value,
         .period = meter->programmed,
     };
     if (meter->parts > 1 && vperf_meter_read(meter, &sum)) {
@@ -361,6 +362,7 @@ bool vperf_meter_next_sample(VPerfMeter *meter, VPerfRate *rate,
         }
         if (admitted) {
             describe(meter, &record, sample);
+            meter->deadline = sample->value + sample->period;
             return true;
         }
     }

@@ -13,11 +13,13 @@ typedef struct VPerfMeter {
     unsigned parts;
     int fds[VPERF_MAX_CORE_TYPES];
     bool enabled;
+    VPerfCount base;        /* as in the page */
 
     VPerfRing *ring;
     bool may_kick;          /* signals so far, but a kick would do */
     VPerfKick *kick;
     uint64_t period;        /* what the guest asked for; 0 for no samples */
+    uint64_t deadline;      /* the value at which a sample is next due */
     uint64_t floor;         /* the least period that the rate allows, or 0 */
     uint64_t least_floor;   /* what the other clocks leave room for, or 0 */
     uint64_t stretched_at;  /* the ring's head when the floor last rose */

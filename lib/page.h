@@ -8,6 +8,12 @@
 /* An event counts on one core type only, so a counter sums one for each. */
 #define VPERF_MAX_CORE_TYPES 2
 
+typedef struct VPerfCount {
+    __u64 value;
+    __u64 time_enabled;
+    __u64 time_running;
+} VPerfCount;
+
 /* The guest can read all of this, so it holds nothing of the host. */
 typedef union VPerfPage {
     struct {
@@ -17,9 +23,13 @@ typedef union VPerfPage {
         __u64 two_parts;    /* bitmap of counters with two host events */
         __u32 armed_count;
         __u8 armed[VIRTIO_PERF_MAX_COUNTERS];   /* the counters to read */
+        /* What earlier host events counted, to add to the present ones. */
+        VPerfCount bases[VIRTIO_PERF_MAX_COUNTERS];
     };
     __u8 bytes[VIRTIO_PERF_PAGE_SIZE];
 } VPerfPage;
+
+_Static_assert(sizeof(VPerfPage) == VIRTIO_PERF_PAGE_SIZE, "a page overflows");
 
 /* All pages of a VM, rounded up to the largest page size of any host. */
 #define VPERF_PAGES_ALIGN 65536

@@ -47,3 +47,19 @@ bool vperf_ring_read(VPerfRing *ring, void *record, size_t size)
                      __ATOMIC_RELEASE);
     return true;
 }
+
+unsigned vperf_ring_count(const VPerfRing *ring, uint32_t type)
+{
+    uint64_t head = __atomic_load_n(&ring->data_head, __ATOMIC_ACQUIRE);
+    const char *data = (const char *)ring + ring->data_offset;
+    unsigned count = 0;
+
+    for (uint64_t at = ring->data_tail; at != head;) {
+        const struct perf_event_header *header =
+            (const void *)(data + (at & (ring->data_size - 1)));
+
+        count += header->type == type;
+        at += header->size;
+    }
+    return count;
+}

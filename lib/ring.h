@@ -26,4 +26,7 @@ static inline bool vperf_ring_is_empty(const VPerfRing *ring)
 /* Takes the next record, cut or padded with zeros to size. False if none. */
 bool vperf_ring_read(VPerfRing *ring, void *record, size_t size);
 
+/* How many records of a type are waiting. */
+unsigned vperf_ring_count(const VPerfRing *ring, uint32_t type);
+
 #endif

@@ -71,7 +71,10 @@ static VPerfMeter *open_meter(VPerfSession *session, const VPerfEvent *event,
     return g_steal_pointer(&meter);
 }
 
-/* Puts a meter, or NULL, in the place of another, which it closes. */
+/*
+ * Puts a meter, or NULL, in the place of another, which it closes. A meter goes
+ * on from the reading of a stopped one.
+ */
 static void replace_meter(VPerfSession *session, unsigned vcpu,
                           unsigned counter, VPerfMeter *meter, uint32_t state)
 {
@@ -90,13 +93,17 @@ static void replace_meter(VPerfSession *session, unsigned vcpu,
         session->rings -= old->ring != NULL;
         page->two_parts &= ~VPERF_BIT(counter);
     }
+    if (state == VIRTIO_PERF_STATE_CLOSED ||
+        reading->state == VIRTIO_PERF_STATE_CLOSED) {
+        *reading = (struct virtio_perf_reading) { 0 };
+    }
     if (meter) {
+        meter->base = page->bases[counter] = (VPerfCount) {
+            reading->value, reading->time_enabled, reading->time_running
+        };
         session->descriptors += meter->parts;
         session->rings += meter->ring != NULL;
         page->two_parts |= meter->parts > 1 ? VPERF_BIT(counter) : 0;
-    }
-    if (state != VIRTIO_PERF_STATE_STOPPED) {
-        *reading = (struct virtio_perf_reading) { 0 };
     }
     reading->state = state;
     it->meters[counter] = meter;
@@ -165,21 +172,19 @@ static void publish(VPerfSession *session, unsigned counter,
     }
 }
 
-int vperf_session_open_counter(VPerfSession *session, const VPerfEvent *event,
-                               GError **error)
+bool vperf_session_open_counter_as(VPerfSession *session, unsigned counter,
+                                   const VPerfEvent *event, GError **error)
 {
     unsigned vcpus = session->config.max_vcpus;
     unsigned meters = 0;
-    unsigned counter;
 
     for (unsigned vcpu = 0; vcpu < vcpus; vcpu++) {
         meters += vperf_session_live_thread(session, vcpu) != 0;
     }
     if (!can_count(session, event, meters, error)) {
-        return -1;
+        return false;
     }
 
-    counter = __builtin_ctzll(~session->open);
     for (unsigned vcpu = 0; vcpu < vcpus; vcpu++) {
         pid_t thread = vperf_session_live_thread(session, vcpu);
         VPerfMeter *meter;
@@ -191,13 +196,30 @@ int vperf_session_open_counter(VPerfSession *session, const VPerfEvent *event,
         if (!meter) {
             vperf_session_end_counter(session, counter,
                                       VIRTIO_PERF_STATE_CLOSED);
-            return -1;
+            return false;
         }
         replace_meter(session, vcpu, counter, meter, VIRTIO_PERF_STATE_OPEN);
     }
     publish(session, counter, event);
     vperf_session_bind_counter(session, counter);
-    return counter;
+    return true;
+}
+
+int vperf_session_open_counter(VPerfSession *session, const VPerfEvent *event,
+                               GError **error)
+{
+    /* If every number is taken, so is the limit of counters. */
+    int counter = __builtin_ffsll(~session->open) - 1;
+
+    return vperf_session_open_counter_as(session, counter, event, error) ?
+           counter : -1;
+}
+
+void vperf_session_add_stopped(VPerfSession *session, unsigned counter,
+                               const VPerfEvent *event)
+{
+    publish(session, counter, event);
+    vperf_session_end_counter(session, counter, VIRTIO_PERF_STATE_STOPPED);
 }
 
 void vperf_session_end_counter(VPerfSession *session, unsigned counter,

@@ -85,6 +85,11 @@ void vperf_session_apply_limits(VPerfSession *session);
 /* session-counter.c */
 int vperf_session_open_counter(VPerfSession *session, const VPerfEvent *event,
                                GError **error);
+/* The number must be free. A stopped reading of it is where it starts from. */
+bool vperf_session_open_counter_as(VPerfSession *session, unsigned counter,
+                                   const VPerfEvent *event, GError **error);
+void vperf_session_add_stopped(VPerfSession *session, unsigned counter,
+                               const VPerfEvent *event);
 void vperf_session_end_counter(VPerfSession *session, unsigned counter,
                                uint32_t state);
 void vperf_session_attach(VPerfSession *session, unsigned vcpu, unsigned pair);

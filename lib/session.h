@@ -11,6 +11,7 @@
 #include "clock.h"
 #include "host.h"
 #include "policy.h"
+#include "saved-state.h"
 
 typedef struct VPerfSession VPerfSession;
 
@@ -91,6 +92,18 @@ void vperf_session_set_policy(VPerfSession *session, VPerfPolicy *policy);
 void vperf_session_get_status(VPerfSession *session, VPerfStatus *status);
 void vperf_status_clear(VPerfStatus *status);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(VPerfStatus, vperf_status_clear)
+
+/* Migration; both are slow, and need the vCPUs stopped. */
+
+/* Free the result with g_free(). */
+VPerfSaved *vperf_session_save(VPerfSession *session, size_t *size);
+
+/*
+ * Replaces all counters and attachments. What this host cannot or may not count
+ * comes back stopped. Fails, and changes nothing, if the state is damaged.
+ */
+bool vperf_session_restore(VPerfSession *session, const VPerfSaved *saved,
+                           size_t size, GError **error);
 
 /* Requests */
 

@@ -185,5 +185,6 @@ void vperf_counters_recheck(void)
 
 	/* Divide the time that they ran from the time that they will not. */
 	on_each_cpu(vperf_cpu_snapshot, NULL, true);
-	pr_notice("denied: the host's new policy has stopped %u running counter(s)\n", stopped);
+	pr_notice("denied: the host has stopped %u running counter(s), after a new policy or a migration\n",
+		  stopped);
 }

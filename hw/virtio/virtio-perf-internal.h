@@ -8,6 +8,11 @@
 /* virtio-perf-request.c */
 void virtio_perf_requests_init(VirtIOPerf *vperf);
 void virtio_perf_requests_reset(VirtIOPerf *vperf);
+/* Finishes the request in flight. No other starts until the VM runs again. */
+void virtio_perf_requests_settle(VirtIOPerf *vperf);
+void virtio_perf_requests_resume(VirtIOPerf *vperf);
+/* Finds the vCPUs' threads and the broker, as each request does. Slow. */
+void virtio_perf_requests_meet_host(VirtIOPerf *vperf);
 void virtio_perf_requests_cleanup(VirtIOPerf *vperf);
 void virtio_perf_handle_requestq(VirtIODevice *vdev, VirtQueue *vq);
 void virtio_perf_handle_cpuq(VirtIODevice *vdev, VirtQueue *vq);
@@ -19,6 +24,12 @@ void virtio_perf_doorbell_update(VirtIOPerf *vperf);
 void virtio_perf_handle_doorbell(VirtIODevice *vdev, VirtQueue *vq);
 int virtio_perf_start_ioeventfd(VirtIODevice *vdev);
 void virtio_perf_stop_ioeventfd(VirtIODevice *vdev);
+
+/* virtio-perf-migration.c */
+extern const VMStateDescription vmstate_virtio_perf;
+extern const VMStateDescription vmstate_virtio_perf_device;
+void virtio_perf_migration_init(VirtIOPerf *vperf);
+void virtio_perf_migration_cleanup(VirtIOPerf *vperf);
 
 /* virtio-perf-sample.c */
 void virtio_perf_samples_init(VirtIOPerf *vperf);

@@ -12,6 +12,7 @@
 #include "qemu/iov.h"
 #include "qemu/lockable.h"
 #include "qemu/timer.h"
+#include "system/runstate.h"
 #include "trace.h"
 #include "virtio-perf-internal.h"
 
@@ -30,6 +31,7 @@ struct VirtIOPerfJob {
     Message *message;   /* NULL to look after the broker only */
     struct virtio_perf_response response;
     int broker_fd;
+    bool done;
 };
 
 static Message *pop_message(VirtIODevice *vdev, VirtQueue *vq,
@@ -197,12 +199,25 @@ static int run_job(void *opaque)
     VPerfSession *session = job->vperf->session;
 
     QEMU_LOCK_GUARD(&job->lock);
+    if (job->done) {
+        return 0;
+    }
+    job->done = true;
     job->broker_fd = vperf_session_check_broker(session);
     if (job->message) {
         vperf_session_request(session, &job->message->request,
                               job->message->size, &job->response);
     }
     return 0;
+}
+
+static void answer_job(VirtIOPerfJob *job)
+{
+    if (job->message) {
+        answer(requestq(job->vperf), g_steal_pointer(&job->message),
+               &job->response, sizeof(job->response));
+        virtio_notify(VIRTIO_DEVICE(job->vperf), requestq(job->vperf));
+    }
 }
 
 static void finish_job(void *opaque, int ret)
@@ -215,11 +230,7 @@ static void finish_job(void *opaque, int ret)
     if (vperf == virtio_perf_find()) {
         watch_broker(vperf, job->broker_fd);
         virtio_perf_doorbell_update(vperf);
-        if (job->message) {
-            answer(requestq(vperf), job->message, &job->response,
-                   sizeof(job->response));
-            virtio_notify(VIRTIO_DEVICE(vperf), requestq(vperf));
-        }
+        answer_job(job);
         start_next_job(vperf);
     } else if (job->broker_fd >= 0) {
         close(job->broker_fd);
@@ -231,7 +242,7 @@ static Message *admit_request(VirtIOPerf *vperf)
 {
     int64_t wait_us;
 
-    if (virtio_queue_empty(requestq(vperf)) ||
+    if (!runstate_is_running() || virtio_queue_empty(requestq(vperf)) ||
         timer_pending(vperf->request_timer)) {
         return NULL;
     }
@@ -293,6 +304,28 @@ void virtio_perf_requests_reset(VirtIOPerf *vperf)
         virtqueue_detach_element(requestq(vperf), &job->message->elem, 0);
         g_clear_pointer(&job->message, g_free);
     }
+}
+
+void virtio_perf_requests_settle(VirtIOPerf *vperf)
+{
+    if (vperf->job && vperf->job->message) {
+        /* This waits for the worker, or does its work if it has not begun. */
+        run_job(vperf->job);
+        answer_job(vperf->job);
+    }
+}
+
+void virtio_perf_requests_resume(VirtIOPerf *vperf)
+{
+    start_next_job(vperf);
+}
+
+void virtio_perf_requests_meet_host(VirtIOPerf *vperf)
+{
+    update_threads(vperf);
+    watch_broker(vperf, vperf_session_check_broker(vperf->session));
+    /* Whether to look out for a broker depends on what is opened next. */
+    vperf->broker_check_is_due = true;
 }
 
 void virtio_perf_requests_cleanup(VirtIOPerf *vperf)

@@ -8,7 +8,6 @@
 #include "hw/boards.h"
 #include "hw/core/cpu.h"
 #include "hw/qdev-properties.h"
-#include "migration/blocker.h"
 #include "qapi/error.h"
 #include "qemu/error-report.h"
 #include "qemu/main-loop.h"
@@ -165,13 +164,7 @@ static void virtio_perf_realize(DeviceState *dev, Error **errp)
     if (!create_session(vperf, errp)) {
         return;
     }
-    error_setg(&vperf->migration_blocker,
-               "virtio-perf cannot migrate its counters; unplug it first");
-    if (migrate_add_blocker(&vperf->migration_blocker, errp) < 0) {
-        return;
-    }
     if (!virtio_perf_doorbell_init(vperf, errp)) {
-        migrate_del_blocker(&vperf->migration_blocker);
         return;
     }
 
@@ -185,6 +178,7 @@ static void virtio_perf_realize(DeviceState *dev, Error **errp)
     add_queues(vperf);
     virtio_perf_requests_init(vperf);
     virtio_perf_samples_init(vperf);
+    virtio_perf_migration_init(vperf);
     qatomic_rcu_set(&the_device, vperf);
     virtio_perf_control_start();
 }
@@ -200,7 +194,7 @@ static void virtio_perf_unrealize(DeviceState *dev)
     virtio_perf_samples_cleanup(vperf);
     virtio_perf_requests_cleanup(vperf);
     virtio_perf_doorbell_cleanup(vperf);
-    migrate_del_blocker(&vperf->migration_blocker);
+    virtio_perf_migration_cleanup(vperf);
     for (unsigned i = 0; i < VIRTIO_PERF_VQ_EVENT(vperf->max_vcpus); i++) {
         virtio_del_queue(vdev, i);
     }
@@ -226,6 +220,8 @@ static void virtio_perf_class_init(ObjectClass *klass, void *data)
     device_class_set_props(dc, virtio_perf_properties);
     /* Only PCI has the shared memory and an interrupt for each vCPU. */
     dc->user_creatable = false;
+    dc->vmsd = &vmstate_virtio_perf;
+    vdc->vmsd = &vmstate_virtio_perf_device;
     vdc->realize = virtio_perf_realize;
     vdc->unrealize = virtio_perf_unrealize;
     vdc->reset = virtio_perf_reset;

@@ -331,5 +331,6 @@ int main(int argc, char **argv)
     perf_add_counting_tests();
     perf_add_limit_tests();
     perf_add_malformed_tests();
+    perf_add_migration_tests();
     return g_test_run();
 }

@@ -36,6 +36,7 @@ typedef struct PerfSetup {
     bool spin;              /* vCPU 0 loops at perf_spin_address(), under TCG */
     bool pmu;               /* the double gives the host PERF_SLOTS slots */
     const char *pmu_setting;    /* one more for the double, as NAME=VALUE */
+    const char *arguments;  /* more for QEMU */
 } PerfSetup;
 
 typedef struct PerfVm {
@@ -66,6 +67,7 @@ void perf_add_test(const char *name, void (*test)(PerfVm *), PerfSetup setup);
 void perf_add_counting_tests(void);
 void perf_add_limit_tests(void);
 void perf_add_malformed_tests(void);
+void perf_add_migration_tests(void);
 
 /* The host's side */
 
@@ -77,6 +79,11 @@ uint64_t perf_spin_address(void);
 unsigned perf_count_lines(PerfVm *vm, const char *file, const char *pattern);
 unsigned perf_count_descriptors(PerfVm *vm);
 unsigned perf_mapped_kib(PerfVm *vm);
+
+/* Migrates to a file, and leaves QEMU paused. */
+GByteArray *perf_save(PerfVm *vm);
+/* Replaces QEMU by another, and says whether that took the stream. */
+bool perf_restore(PerfVm *vm, const PerfSetup *setup, const GByteArray *stream);
 
 /* The transport */
 

@@ -5,6 +5,7 @@
 #include <sys/syscall.h>
 
 #include "qemu/units.h"
+#include "qobject/qdict.h"
 #include "libqos/generic-pcihost.h"
 #include "libqos/pci-pc.h"
 #include "virtio-perf-util.h"
@@ -149,6 +150,7 @@ static GString *prepare(PerfVm *vm, const PerfSetup *setup)
     if (setup->spin) {
         g_string_append(args, " -accel tcg,thread=multi");
     }
+    g_string_append_printf(args, " %s", setup->arguments ?: "");
     g_string_append_printf(args, " -device virtio-perf-pci,id=perf0,addr=%d,"
                            "broker=", DEVICE_SLOT);
     if (setup->policy) {
@@ -209,6 +211,72 @@ static void start_qemu(PerfVm *vm, const PerfSetup *setup)
     }
 }
 
+static void quit_qemu(PerfVm *vm)
+{
+    /* This fails the test unless QEMU is alive and exits cleanly. */
+    qtest_quit(vm->qts);
+    qtest_remove_abrt_handler(vm);
+    remove_files(vm);
+}
+
+static bool migration_has_ended(PerfVm *vm, bool *completed)
+{
+    g_autoptr(QDict) info = qtest_qmp_assert_success_ref(
+        vm->qts, "{ 'execute': 'query-migrate' }");
+    const char *status = qdict_get_try_str(info, "status");
+
+    *completed = !g_strcmp0(status, "completed");
+    return *completed || !g_strcmp0(status, "failed");
+}
+
+static bool is_in_state(PerfVm *vm, const char *state)
+{
+    g_autoptr(QDict) info = qtest_qmp_assert_success_ref(
+        vm->qts, "{ 'execute': 'query-status' }");
+
+    return g_str_equal(qdict_get_str(info, "status"), state);
+}
+
+GByteArray *perf_save(PerfVm *vm)
+{
+    g_autofree char *path = g_build_filename(vm->directory, "stream", NULL);
+    g_autofree char *uri = g_strconcat("file:", path, NULL);
+    bool completed;
+    char *stream;
+    gsize size;
+
+    qtest_qmp_assert_success(
+        vm->qts, "{ 'execute': 'migrate', 'arguments': { 'uri': %s } }", uri);
+    WAIT_UNTIL(migration_has_ended(vm, &completed));
+    g_assert_true(completed);
+    WAIT_UNTIL(is_in_state(vm, "postmigrate"));
+    g_assert_true(g_file_get_contents(path, &stream, &size, NULL));
+    return g_byte_array_new_take((guint8 *)stream, size);
+}
+
+bool perf_restore(PerfVm *vm, const PerfSetup *setup, const GByteArray *stream)
+{
+    g_autofree char *arguments = g_strconcat("-incoming defer ",
+                                             setup->arguments, NULL);
+    PerfSetup incoming = *setup;
+    g_autofree char *uri = NULL;
+    bool completed;
+
+    quit_qemu(vm);
+    incoming.arguments = arguments;
+    start_qemu(vm, &incoming);
+    vm->bus->qts = vm->qts;
+
+    write_file(vm, "stream", stream->data, stream->len);
+    uri = g_strdup_printf("file:%s/stream", vm->directory);
+    qtest_qmp_assert_success(
+        vm->qts, "{ 'execute': 'migrate-incoming', 'arguments': "
+        "{ 'uri': %s, 'exit-on-error': false } }", uri);
+    WAIT_UNTIL(migration_has_ended(vm, &completed));
+    WAIT_UNTIL(!completed || is_in_state(vm, "running"));
+    return completed;
+}
+
 static void find_device(PerfVm *vm)
 {
     uint64_t ram = is_x86() ? 0 : 1 * GiB;
@@ -241,10 +309,7 @@ static void stop(PerfVm *vm)
         g_free(container_of(vm->bus, QGenericPCIBus, bus));
     }
     alloc_destroy(&vm->alloc);
-    /* This fails the test unless QEMU is alive and exits cleanly. */
-    qtest_quit(vm->qts);
-    qtest_remove_abrt_handler(vm);
-    remove_files(vm);
+    quit_qemu(vm);
 }
 
 static bool can_run(const PerfSetup *setup)

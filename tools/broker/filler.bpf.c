@@ -53,6 +53,7 @@ static __always_inline long fill_reading(VPerfPage *page, void *events,
                                          __u32 vcpu, __u32 counter)
 {
     struct virtio_perf_reading *reading = &page->guest.readings[counter];
+    const VPerfCount *base = &page->bases[counter];
     __u32 index = filler_event_index(vcpu, counter, 0);
     struct bpf_perf_event_value sum, second;
 
@@ -67,9 +68,9 @@ static __always_inline long fill_reading(VPerfPage *page, void *events,
         sum.counter += second.counter;
         sum.running += second.running;
     }
-    reading->value = sum.counter;
-    reading->time_enabled = sum.enabled;
-    reading->time_running = sum.running;
+    reading->value = base->value + sum.counter;
+    reading->time_enabled = base->time_enabled + sum.enabled;
+    reading->time_running = base->time_running + sum.running;
     return 0;
 }
 

@@ -22,7 +22,12 @@ struct VirtIOPerf {
     VPerfSession *session;
     unsigned max_vcpus;
     MemoryRegion pages;
-    Error *migration_blocker;
+
+    /* virtio-perf-migration.c */
+    VMChangeStateEntry *vm_state;
+    uint8_t *saved;
+    uint32_t saved_size;
+    bool has_moved;     /* and the driver has yet to be told */
 
     /* virtio-perf-request.c */
     VirtIOPerfJob *job;

@@ -1,0 +1,113 @@
+/* SPDX-License-Identifier: GPL-2.0-or-later */
+/*
+ * Virtio performance monitoring device: migration
+ *
+ * The counter pages are not migrated as RAM: the host's kernel writes them
+ * behind the back of dirty tracking. They are part of the session's state,
+ * which perf-lib/saved-state.h describes. No request is in flight while the VM
+ * is stopped, so the stream has none.
+ */
+#include "qemu/osdep.h"
+#include "migration/vmstate.h"
+#include "qemu/error-report.h"
+#include "system/runstate.h"
+#include "virtio-perf-internal.h"
+
+static int virtio_perf_pre_save(void *opaque)
+{
+    VirtIOPerf *vperf = opaque;
+    size_t size;
+
+    g_free(vperf->saved);
+    vperf->saved = (uint8_t *)vperf_session_save(vperf->session, &size);
+    vperf->saved_size = size;
+    return 0;
+}
+
+static int virtio_perf_pre_load(void *opaque)
+{
+    VirtIOPerf *vperf = opaque;
+
+    g_clear_pointer(&vperf->saved, g_free);
+    return 0;
+}
+
+static bool saved_size_is_possible(void *opaque, int version_id)
+{
+    VirtIOPerf *vperf = opaque;
+
+    return vperf->saved_size <= vperf_saved_size(VIRTIO_QUEUE_MAX / 2,
+                                                 UINT64_MAX);
+}
+
+static int virtio_perf_post_load(void *opaque, int version_id)
+{
+    VirtIOPerf *vperf = opaque;
+    g_autofree void *saved = g_steal_pointer(&vperf->saved);
+    g_autoptr(GError) error = NULL;
+
+    virtio_perf_requests_meet_host(vperf);
+    if (!vperf_session_restore(vperf->session, saved, vperf->saved_size,
+                               &error)) {
+        error_report("virtio-perf: %s", error->message);
+        return -EINVAL;
+    }
+    vperf->has_moved = true;
+    return 0;
+}
+
+const VMStateDescription vmstate_virtio_perf_device = {
+    .name = "virtio-perf-device",
+    .version_id = 1,
+    .minimum_version_id = 1,
+    .pre_save = virtio_perf_pre_save,
+    .pre_load = virtio_perf_pre_load,
+    .post_load = virtio_perf_post_load,
+    .fields = (const VMStateField[]) {
+        VMSTATE_UINT32(saved_size, VirtIOPerf),
+        VMSTATE_VALIDATE("saved_size is possible", saved_size_is_possible),
+        VMSTATE_VBUFFER_ALLOC_UINT32(saved, VirtIOPerf, 0, NULL, saved_size),
+        VMSTATE_END_OF_LIST()
+    },
+    .subsections = (const VMStateDescription * const []) {
+        NULL
+    },
+};
+
+const VMStateDescription vmstate_virtio_perf = {
+    .name = "virtio-perf",
+    .version_id = 1,
+    .minimum_version_id = 1,
+    .fields = (const VMStateField[]) {
+        VMSTATE_VIRTIO_DEVICE,
+        VMSTATE_END_OF_LIST()
+    },
+};
+
+static void vm_state_changed(void *opaque, bool running, RunState state)
+{
+    VirtIOPerf *vperf = opaque;
+
+    if (!running) {
+        virtio_perf_requests_settle(vperf);
+        return;
+    }
+    g_clear_pointer(&vperf->saved, g_free);
+    /* Not earlier: the interrupt controller's state may load after ours. */
+    if (vperf->has_moved) {
+        vperf->has_moved = false;
+        virtio_notify_config(VIRTIO_DEVICE(vperf));
+    }
+    virtio_perf_requests_resume(vperf);
+}
+
+void virtio_perf_migration_init(VirtIOPerf *vperf)
+{
+    vperf->vm_state = qemu_add_vm_change_state_handler(vm_state_changed, vperf);
+}
+
+void virtio_perf_migration_cleanup(VirtIOPerf *vperf)
+{
+    qemu_del_vm_change_state_handler(vperf->vm_state);
+    g_clear_pointer(&vperf->saved, g_free);
+}

@@ -1,0 +1,312 @@
+/* SPDX-License-Identifier: GPL-2.0-or-later */
+/* qtests for virtio-perf: migration. */
+#include "qemu/osdep.h"
+
+#include "qemu/bitops.h"
+#include "qemu/bswap.h"
+#include "qemu/timer.h"
+#include "virtio-perf-util.h"
+
+/* In nanoseconds of vcpu_clock. */
+#define PERIOD (2 * SCALE_MS)
+/* How a session's state begins: version 1, 2 vCPUs, only counter 0 open. */
+#define STATE_START "\1\0\0\0" "\2\0\0\0" "\1\0\0\0\0\0\0\0"
+#define SECTION_NAME "/virtio-perf"
+
+static const PerfSetup plain = { 0 }, spinning = { .spin = true };
+
+static void migrate(PerfVm *vm, PerfSetup destination)
+{
+    g_autoptr(GByteArray) stream = perf_save(vm);
+
+    g_assert_true(perf_restore(vm, &destination, stream));
+}
+
+static struct virtio_perf_page read_page(PerfVm *vm, unsigned vcpu)
+{
+    struct virtio_perf_page page;
+
+    qtest_memread(vm->qts, perf_page_address(vm, vcpu), &page, sizeof(page));
+    return page;
+}
+
+static void assert_state(PerfVm *vm, unsigned counter, uint32_t state)
+{
+    for (unsigned vcpu = 0; vcpu < PERF_VCPUS; vcpu++) {
+        g_assert_cmpuint(perf_reading(vm, vcpu, counter).state, ==, state);
+    }
+}
+
+/* A clock cannot have run for longer than we have watched it. */
+static void assert_went_on(PerfReading from, PerfReading to, int64_t since_us)
+{
+    uint64_t elapsed = (g_get_monotonic_time() - since_us) * SCALE_US;
+
+    g_assert_cmpuint(to.value - from.value, <=, elapsed + PERIOD);
+    g_assert_cmpuint(to.time_enabled - from.time_enabled, <=, elapsed + PERIOD);
+    g_assert_cmpuint(to.time_running, ==, to.time_enabled);
+}
+
+static void test_counts(PerfVm *vm)
+{
+    unsigned gap = perf_new_counter(vm, VCPU_EVENT(CLOCK, 0));
+    unsigned idle = perf_new_counter(vm, VCPU_EVENT(CLOCK, 0));
+    unsigned clock = perf_new_counter(vm, VCPU_EVENT(CLOCK, 0));
+    uint64_t idle_value;
+    int64_t start;
+
+    assert_status(perf_close(vm, gap), OK);
+    assert_status(perf_attach(vm, 0, 1), OK);
+    assert_status(perf_arm(vm, 1, BIT_ULL(idle) | BIT_ULL(clock)), OK);
+    perf_run_for(vm, clock, 50 * PERIOD);
+    assert_status(perf_arm(vm, 1, BIT_ULL(clock)), OK);
+    idle_value = perf_reading(vm, 0, idle).value;
+
+    for (int hop = 0; hop < 2; hop++) {
+        struct virtio_perf_page old, new;
+        PerfReading before;
+
+        start = g_get_monotonic_time();
+        before = perf_fresh_reading(vm, 0, clock);
+        old = read_page(vm, 0);
+        migrate(vm, spinning);
+        new = read_page(vm, 0);
+        g_assert_cmpmem(&old, sizeof(old), &new, sizeof(new));
+        assert_went_on(before, perf_fresh_reading(vm, 0, clock), start);
+        perf_run_for(vm, clock, PERIOD);
+        g_assert_cmpuint(perf_reading(vm, 0, idle).value, ==, idle_value);
+    }
+
+    assert_status(perf_arm(vm, 0, 0), INVALID);
+    assert_status(perf_arm(vm, 1, BIT_ULL(idle)), OK);
+    g_assert_cmpuint(perf_reading(vm, 0, idle).value, >=, idle_value);
+    perf_run_for(vm, idle, PERIOD);
+
+    /* A new counter with an old one's number inherits nothing. */
+    assert_status(perf_close(vm, clock), OK);
+    g_assert_cmpuint(perf_new_counter(vm, VCPU_EVENT(CLOCK, 0)), ==, gap);
+    g_assert_cmpuint(perf_new_counter(vm, VCPU_EVENT(CLOCK, 0)), ==, clock);
+    start = g_get_monotonic_time();
+    assert_status(perf_arm(vm, 1, BIT_ULL(clock)), OK);
+    assert_went_on((PerfReading) { 0 }, perf_reading(vm, 0, clock), start);
+}
+
+static unsigned sample_clock(PerfVm *vm, uint64_t deadline)
+{
+    unsigned counter = perf_new_counter(
+        vm, VCPU_EVENT(CLOCK, VIRTIO_PERF_EVENT_SAMPLING));
+
+    assert_status(perf_set_period(vm, 0, counter, deadline, PERIOD), OK);
+    assert_status(perf_arm(vm, 0, BIT_ULL(counter)), OK);
+    return counter;
+}
+
+/* Without buffers the source loses samples, and the destination says so. */
+static void test_samples(PerfVm *vm)
+{
+    unsigned counter = sample_clock(vm, PERIOD);
+    uint64_t accounted = 0, last;
+    PerfSample sample;
+
+    perf_run_for(vm, counter, 200 * PERIOD);
+    last = perf_reading(vm, 0, counter).value;
+    migrate(vm, spinning);
+
+    perf_offer_sample_buffers(vm, 0, 16);
+    for (unsigned i = 0; i < 16; i++) {
+        sample = perf_next_sample(vm, 0);
+        g_assert_cmpuint(sample.counter, ==, counter);
+        g_assert_cmphex(sample.ip, ==, perf_spin_address());
+        g_assert_cmpuint(sample.value, >, last);
+        last = sample.value;
+        accounted += 1 + sample.lost;
+    }
+    /* The host's timer skips periods if the host itself is held up. */
+    g_assert_cmpuint(accounted, >=, last / PERIOD * 3 / 4);
+    g_assert_cmpuint(accounted, <=, last / PERIOD + 2);
+}
+
+static void test_deadline(PerfVm *vm)
+{
+    const uint64_t deadline = 200 * PERIOD;
+
+    perf_offer_sample_buffers(vm, 0, 1);
+    sample_clock(vm, deadline);
+    migrate(vm, spinning);
+    g_assert_cmpuint(perf_next_sample(vm, 0).value, >=, deadline - PERIOD);
+}
+
+/* Of instructions and branches, the destination must stop the second. */
+static void assert_stops_branches(PerfVm *vm, PerfSetup destination,
+                                  const char *why)
+{
+    unsigned kept = perf_new_counter(vm, HW_EVENT(INSTRUCTIONS, PERF_GUEST));
+    unsigned stopped = perf_new_counter(vm, HW_EVENT(BRANCHES, PERF_GUEST));
+    uint64_t both = BIT_ULL(kept) | BIT_ULL(stopped);
+
+    assert_status(perf_arm(vm, 0, both), OK);
+    destination.pmu = true;
+    migrate(vm, destination);
+    qvirtio_wait_config_isr(vm->vdev, 60 * G_USEC_PER_SEC);
+    assert_state(vm, kept, VIRTIO_PERF_STATE_OPEN);
+    assert_state(vm, stopped, VIRTIO_PERF_STATE_STOPPED);
+    g_assert_cmpuint(perf_count_descriptors(vm), ==, PERF_VCPUS);
+    g_assert_cmpuint(perf_count_lines(vm, "qemu.log", why), ==, 1);
+    assert_status(perf_arm(vm, 0, both), OK);
+
+    /* It missed some of its count, so no later host may pretend otherwise. */
+    migrate(vm, (PerfSetup) { .pmu = true });
+    assert_state(vm, stopped, VIRTIO_PERF_STATE_STOPPED);
+    assert_status(perf_close(vm, stopped), OK);
+    assert_status(perf_open(vm, HW_EVENT(BRANCHES, PERF_GUEST)), OK);
+}
+
+static void test_denied(PerfVm *vm)
+{
+    assert_stops_branches(vm, (PerfSetup) { "[events]\nallow = instructions" },
+                          "*counter stopped: event \"branch*not allowed by*");
+}
+
+static void test_cannot_count(PerfVm *vm)
+{
+    assert_stops_branches(vm,
+                          (PerfSetup) { .pmu_setting = "HOST_PMU_REFUSE=0:4" },
+                          "*counter stopped: event \"branch*");
+}
+
+static void test_over_limit(PerfVm *vm)
+{
+    assert_stops_branches(vm, (PerfSetup) {
+        PERF_ALLOW_ALL "[limits]\ncounters = 1\n"
+    }, "*counter stopped: event \"branch*counters = 1*");
+}
+
+static void test_reserve(PerfVm *vm)
+{
+    assert_stops_branches(vm, (PerfSetup) {
+        PERF_ALLOW_ALL "[limits]\nhost-reserve = 3\n"
+    }, "*counter stopped: event \"branch*host-reserve*");
+}
+
+static void test_no_threads(PerfVm *vm)
+{
+    unsigned counter = sample_clock(vm, PERIOD);
+    int64_t start;
+    PerfReading before;
+
+    perf_run_for(vm, counter, PERIOD);
+    start = g_get_monotonic_time();
+    before = perf_fresh_reading(vm, 0, counter);
+    migrate(vm, (PerfSetup) { .arguments = "-accel tcg,thread=single" });
+    assert_state(vm, counter, VIRTIO_PERF_STATE_STOPPED);
+    assert_went_on(before, perf_fresh_reading(vm, 0, counter), start);
+    g_assert_cmpuint(perf_count_descriptors(vm), ==, 0);
+}
+
+static uint16_t requests_answered(PerfVm *vm)
+{
+    return qtest_readw(vm->qts, vm->queues[VIRTIO_PERF_VQ_REQUEST]->used +
+                       offsetof(struct vring_used, idx));
+}
+
+/* The policy's rate leaves some for the destination. */
+static void test_requests_in_flight(PerfVm *vm)
+{
+    const unsigned count = 8;
+    PerfRequest request = { .op = VIRTIO_PERF_OP_OPEN, .payload = { 0 } };
+    uint16_t before = requests_answered(vm);
+
+    request.open = VCPU_EVENT(CLOCK, 0);
+    qtest_memwrite(vm->qts, vm->request_buffer, &request, sizeof(request));
+    for (unsigned i = 0; i < count; i++) {
+        perf_submit(vm, VIRTIO_PERF_VQ_REQUEST, (PerfBuffer[]) {
+            { vm->request_buffer, sizeof(request) },
+            { vm->response_buffer + i * sizeof(PerfResponse),
+              sizeof(PerfResponse), true },
+            { 0 }
+        });
+    }
+    migrate(vm, plain);
+
+    WAIT_UNTIL(requests_answered(vm) == before + count);
+    for (unsigned i = 0; i < count; i++) {
+        qtest_memread(vm->qts, vm->response_buffer + i * sizeof(PerfResponse),
+                      &vm->response, sizeof(PerfResponse));
+        assert_status(vm->response.status, OK);
+        g_assert_cmpuint(vm->response.open.counter, ==, i);
+    }
+    g_assert_cmpuint(perf_count_descriptors(vm), ==, count * PERF_VCPUS);
+}
+
+/* The source cannot tell whether its stream was of use. */
+static void test_failed(PerfVm *vm)
+{
+    unsigned counter = sample_clock(vm, PERIOD);
+    int64_t start = g_get_monotonic_time();
+    PerfReading before = perf_fresh_reading(vm, 0, counter);
+
+    g_byte_array_unref(perf_save(vm));
+    qtest_qmp_assert_success(vm->qts, "{ 'execute': 'cont' }");
+    assert_went_on(before, perf_fresh_reading(vm, 0, counter), start);
+
+    perf_run_for(vm, counter, PERIOD);
+    perf_offer_sample_buffers(vm, 0, 1);
+    g_assert_cmpuint(perf_next_sample(vm, 0).value, >, before.value);
+    assert_status(perf_close(vm, counter), OK);
+    g_assert_cmpuint(perf_count_descriptors(vm), ==, 0);
+}
+
+static void test_damaged(PerfVm *vm)
+{
+    g_autoptr(GRand) random = g_rand_new_with_seed(1);
+    g_autoptr(GByteArray) stream = NULL;
+    uint8_t *name, *state, *end;
+    uint32_t size;
+
+    sample_clock(vm, PERIOD);
+    stream = perf_save(vm);
+    end = stream->data + stream->len;
+    name = memmem(stream->data, stream->len, SECTION_NAME,
+                  strlen(SECTION_NAME));
+    g_assert_nonnull(name);
+    state = memmem(name, end - name, STATE_START, sizeof(STATE_START) - 1);
+    g_assert_nonnull(state);
+    size = ldl_be_p(state - sizeof(size));
+
+    for (int round = 0; round < 8; round++) {
+        /* First each byte of the size. */
+        uint8_t *byte = state + (round < 4 ? -1 - round :
+                                 g_rand_int_range(random, 0, size));
+        uint8_t bit = BIT(g_rand_int_range(random, 0, 8));
+
+        *byte ^= bit;
+        g_assert_false(perf_restore(vm, &plain, stream));
+        g_assert_cmpuint(perf_count_descriptors(vm), ==, 0);
+        *byte ^= bit;
+    }
+    g_assert_cmpuint(perf_count_lines(vm, "qemu.log", "*is damaged*"), ==, 1);
+    g_assert_true(perf_restore(vm, &plain, stream));
+
+    g_byte_array_set_size(stream, state + size / 2 - stream->data);
+    g_assert_false(perf_restore(vm, &plain, stream));
+}
+
+void perf_add_migration_tests(void)
+{
+    const PerfSetup with_pmu = { .pmu = true };
+
+    perf_add_test("migration/counts", test_counts, spinning);
+    perf_add_test("migration/samples", test_samples, spinning);
+    perf_add_test("migration/deadline", test_deadline, spinning);
+    perf_add_test("migration/denied", test_denied, with_pmu);
+    perf_add_test("migration/cannot-count", test_cannot_count, with_pmu);
+    perf_add_test("migration/over-limit", test_over_limit, with_pmu);
+    perf_add_test("migration/reserve", test_reserve, with_pmu);
+    perf_add_test("migration/no-threads", test_no_threads, spinning);
+    perf_add_test("migration/requests-in-flight", test_requests_in_flight,
+                  (PerfSetup) {
+        PERF_ALLOW_ALL "[limits]\nrequests-per-second = 4\n"
+    });
+    perf_add_test("migration/failed", test_failed, spinning);
+    perf_add_test("migration/damaged", test_damaged, plain);
+}
