@@ -6,7 +6,8 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from signal import SIGKILL
+from functools import partial
+from signal import SIGKILL, SIGUSR1
 from typing import Any, ClassVar, Self
 
 from . import images
@@ -84,6 +85,17 @@ class Hardware:
         return commands
 
 
+def _send_stream(source: Qmp, uri: str) -> None:
+    events = {"capability": "events", "state": True}
+    source.execute("migrate-set-capabilities", {"capabilities": [events]})
+    # An emulated host is slow to copy, so let it finish with the guest paused.
+    source.execute("migrate-set-parameters", {"downtime-limit": 600_000, "max-bandwidth": 1 << 40})
+    source.execute("migrate", {"uri": uri})
+    while (status := source.wait_for_event("MIGRATION")["data"]["status"]) != "completed":
+        if status == "failed":
+            raise RigError(f"the migration failed: {source.execute('query-migrate', {})}")
+
+
 class Vm(Machine):
     """Leaving a `with` block stops it."""
 
@@ -108,11 +120,14 @@ class Vm(Machine):
         self._setup = [*hardware.mount_commands(), *setup]
         self._hub: Process | None = None
         self._qmp: Qmp | None = None
+        self._earlier_console = ""
         self._checked_console = 0
         self._console_at_boot = 0
         self._stopped = False
         parent.run(["install", "-d", f"--owner={user or 'root'}", self.directory])
-        self.qemu = parent.start(hardware.command(name, self.directory), user=user, env=env)
+        self._command = hardware.command(name, self.directory)
+        self._start_process = partial(parent.start, user=user, env=env)
+        self.qemu = self._start_process(self._command)
         Vm.unchecked.append(self)
 
     def __enter__(self) -> Self:
@@ -123,7 +138,7 @@ class Vm(Machine):
 
     @property
     def console(self) -> str:
-        return self.qemu.stdout.replace("\r", "")
+        return self._earlier_console + self.qemu.stdout.replace("\r", "")
 
     @property
     def qemu_log(self) -> str:
@@ -178,6 +193,44 @@ class Vm(Machine):
         self._console_at_boot = len(self.console)
         self.qmp("cont")
         self.wait_for_boot()
+
+    def migrate(self, *qemu_args: str, live: bool = True) -> None:
+        """Go on in a new QEMU with these further arguments; if not live, by way of a file.
+
+        Commands that are running go on too, but must print nothing meanwhile.
+        """
+        assert self._hub
+        uri = f"{'unix' if live else 'file'}:{self.directory}/stream"
+        source, source_monitor = self.qemu, self._monitor()
+        self._parent.run(["rm", "-f", f"{self.directory}/qmp.sock"])
+        if not live:
+            self.qmp("stop")
+            _send_stream(source_monitor, uri)
+
+        self._qmp = None
+        self._earlier_console = self.console
+        self.qemu = self._start_process([*self._command, "-S", "-incoming", "defer", *qemu_args])
+        try:
+            script = f"until [ -S {self.directory}/qmp.sock ]; do sleep 0.02; done"
+            with self._parent.start(["sh", "-c", script]) as waiter:
+                self.wait_until(lambda: not waiter.running, "the new QEMU")
+            self.qmp("migrate-incoming", uri=uri)
+            if live:
+                source_monitor.execute("cont", {})
+                _send_stream(source_monitor, uri)
+            self.wait_until(lambda: self.qmp("query-status")["status"] != "inmigrate", "a stream")
+            self._hub.signal(SIGUSR1)
+            self.wait_until(self._link_is_connected, "the command channel")
+        finally:
+            source.signal(SIGKILL)
+            source.wait(check=False)
+            source_monitor.close()
+            self._parent.run(["rm", "-f", f"{self.directory}/stream"])
+        self.qmp("cont")
+
+    def _link_is_connected(self) -> bool:
+        [link] = [chardev for chardev in self.qmp("query-chardev") if chardev["label"] == "link"]
+        return not link["filename"].startswith("disconnected")
 
     def qmp(self, command: str, arguments: Message | None = None, **more: Any) -> Any:
         return self._monitor().execute(command, {**(arguments or {}), **more})

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 /* Beside QEMU: connect to its sockets. */
 #include <err.h>
+#include <errno.h>
 #include <poll.h>
 #include <signal.h>
 #include <sys/socket.h>
@@ -10,11 +11,27 @@
 
 #define RETRY_MICROSECONDS 50000
 
+static struct sockaddr_un link_address;
+static int link_fd;
+
+/* After a migration another QEMU has the same path, and the streams go on. */
+static void follow_migration(int signal)
+{
+    int saved_errno = errno;
+    int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0);
+
+    if (connect(fd, (struct sockaddr *)&link_address, sizeof(link_address)) ||
+        dup2(fd, link_fd) < 0) {
+        _exit(EXIT_CHANNEL);
+    }
+    close(fd);
+    errno = saved_errno;
+}
+
 int hub_main(const char *link_path, const char *listener_path)
 {
     struct sockaddr_un address = socket_address(listener_path);
     int listener = socket(AF_UNIX, SOCK_SEQPACKET, 0);
-    int link;
 
     unlink(listener_path);
     if (listener < 0 ||
@@ -23,11 +40,13 @@ int hub_main(const char *link_path, const char *listener_path)
         err(EXIT_CHANNEL, "%s", listener_path);
     }
     /* QEMU is still starting. If it fails to, we are killed. */
-    while ((link = socket_connect(link_path, SOCK_STREAM)) < 0) {
+    while ((link_fd = socket_connect(link_path, SOCK_STREAM)) < 0) {
         usleep(RETRY_MICROSECONDS);
     }
     signal(SIGPIPE, SIG_IGN);
-    mux_run_outer(link, listener);
+    link_address = socket_address(link_path);
+    signal(SIGUSR1, follow_migration);
+    mux_run_outer(link_fd, listener);
     return 0;
 }
 
