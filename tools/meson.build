@@ -19,4 +19,5 @@ bpf_skeleton = generator(
 
 subdir('broker')
 subdir('libvirt')
+subdir('symbols')
 subdir('cli')

@@ -20,3 +20,7 @@ test('host-refusals', executable('test-host-refusals', 'test-host-refusals.c',
 test('broker', executable('test-broker', 'test-broker.c', broker_on_double,
                           include_directories: broker_on_double_includes, dependencies: vperf),
      protocol: 'tap', timeout: 300)
+test('report', executable('test-report', 'test-report.c', dependencies: profile_format),
+     env: {'CLI': cli.full_path()}, depends: cli, protocol: 'tap', timeout: 300)
+test('symbols', executable('test-symbols', 'test-symbols.c', dependencies: vperf_symbols),
+     protocol: 'tap', timeout: 300)

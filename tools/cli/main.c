@@ -18,6 +18,7 @@ static const Command commands[] = {
     { "list", "[GUEST...]", "Show the guests on this host", cli_list },
     { "doctor", "[EVENT...]", "Say why a host or a guest cannot count",
       cli_doctor },
+    { "report", "[FILE]", "Show a recording, or convert it", cli_report },
     { "policy check", "FILE", "Check a policy, and show what it allows",
       cli_policy_check },
     { "policy explain", "FILE EVENT", "Say why a policy allows an event or not",

@@ -1,4 +1,6 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
+subdir('profile')
+
 cli = executable('virtio-perf',
                  files(
                    'ask.c',
@@ -15,12 +17,18 @@ cli = executable('virtio-perf',
                    'policy.c',
                    'print.c',
                    'reload.c',
+                   'run.c',
                    'vms/identity.c',
                    'vms/threads.c',
                    'vms/vms.c',
                  ),
                  c_args: '-DVPERF_VERSION="@0@"'.format(meson.project_version()),
-                 dependencies: [vperf, libbpf, dependency('json-glib-1.0', version: '>=1.6')],
+                 dependencies: [
+                   vperf,
+                   libbpf,
+                   dependency('json-glib-1.0', version: '>=1.6'),
+                   profile_commands,
+                 ],
                  build_rpath: '$ORIGIN/../libvirt',
                  install_rpath: '$ORIGIN' / import('fs').relative_to(
                    get_option('prefix') / plugin_dir, get_option('prefix') / get_option('bindir')),

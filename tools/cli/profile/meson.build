@@ -1,0 +1,27 @@
+# SPDX-License-Identifier: GPL-2.0-or-later
+embed = generator(find_program('../../../scripts/embed'),
+                  output: '@PLAINNAME@.inc', arguments: '@INPUT@', capture: true)
+zlib = dependency('zlib')
+
+# Tests and benchmarks write and read recordings with these.
+profile_sources = files('../print.c', 'profile.c', 'profile-read.c', 'profile-write.c')
+profile_includes = include_directories('.', '..')
+profile_format = declare_dependency(
+  link_with: static_library('profile', profile_sources, include_directories: profile_includes,
+                            dependencies: [vperf, zlib]),
+  include_directories: profile_includes,
+  dependencies: [vperf, zlib])
+
+profile_commands = declare_dependency(
+  sources: [
+    files(
+      'report.c',
+      'report-folded.c',
+      'report-html.c',
+      'report-pprof.c',
+      'report-table.c',
+      'stack-tree.c',
+    ),
+    embed.process('flame-graph.html', 'flame-graph.js', get_option('d3')),
+  ],
+  dependencies: profile_format)

@@ -1,0 +1,34 @@
+/* SPDX-License-Identifier: GPL-2.0-or-later */
+/* The forms that virtio-perf report prints, all to stdout. */
+#ifndef VPERF_CLI_REPORT_H
+#define VPERF_CLI_REPORT_H
+
+#include "profile.h"
+
+/* A table's columns are a bitmap of Label and of this. */
+#define COLUMN_FUNCTION LABEL_COUNT
+
+void report_table(const Profile *profile, unsigned columns, unsigned max_rows);
+void report_folded(const Profile *profile);
+void report_html(const Profile *profile);
+void report_pprof(const Profile *profile);
+
+/* "1234 samples, one for each 1000 cycles, in 1.23 s" */
+char *report_summary(const Profile *profile);
+const char *sample_guest(const Sample *sample);
+
+/* All stacks as one tree: the root, then guests, then programs, then frames. */
+typedef struct Node Node;
+struct Node {
+    const Node *parent;
+    Frame frame;
+    uint64_t self;
+    uint64_t total;
+    GPtrArray *children;    /* by name; NULL if there is none */
+};
+
+Node *stack_tree_new(const Profile *profile);
+void stack_tree_free(Node *node);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Node, stack_tree_free)
+
+#endif

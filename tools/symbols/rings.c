@@ -1,0 +1,182 @@
+/* SPDX-License-Identifier: GPL-2.0-or-later */
+#include "rings.h"
+
+#include <errno.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "clock.h"
+
+typedef struct Ring {
+    int fd;
+    int cpu;
+    unsigned tag;
+    struct perf_event_mmap_page *page;
+    size_t mapped;
+    uint64_t next_tail;
+    void *unwrapped;        /* the one record that may straddle the end */
+} Ring;
+
+typedef struct Entry {
+    uint64_t time;
+    const struct perf_event_header *record;
+    const Ring *ring;
+} Entry;
+
+struct Rings {
+    GArray *rings;
+    GArray *entries;
+    int epoll;
+};
+
+Rings *rings_new(void)
+{
+    Rings *rings = g_new0(Rings, 1);
+
+    rings->rings = g_array_new(false, false, sizeof(Ring));
+    rings->entries = g_array_new(false, false, sizeof(Entry));
+    rings->epoll = epoll_create1(EPOLL_CLOEXEC);
+    return rings;
+}
+
+void rings_free(Rings *rings)
+{
+    for (unsigned i = 0; i < rings->rings->len; i++) {
+        Ring *ring = &g_array_index(rings->rings, Ring, i);
+
+        munmap(ring->page, ring->mapped);
+        close(ring->fd);
+    }
+    close(rings->epoll);
+    g_array_unref(rings->rings);
+    g_array_unref(rings->entries);
+    g_free(rings);
+}
+
+int rings_possible_cpus(void)
+{
+    return sysconf(_SC_NPROCESSORS_CONF);
+}
+
+int rings_open(Rings *rings, struct perf_event_attr attr, int cpu, int group_fd,
+               size_t size, unsigned tag)
+{
+    struct epoll_event watch = { .events = EPOLLIN | EPOLLET };
+    Ring ring = { .cpu = cpu, .tag = tag, .mapped = size + getpagesize() };
+
+    attr.size = sizeof(attr);
+    attr.sample_type |= PERF_SAMPLE_IP | PERF_SAMPLE_TID | PERF_SAMPLE_TIME;
+    attr.sample_id_all = 1;
+    attr.use_clockid = 1;
+    attr.clockid = CLOCK_MONOTONIC;
+    attr.watermark = 1;
+    attr.wakeup_watermark = size / 2;
+    ring.fd = syscall(SYS_perf_event_open, &attr, -1, cpu, group_fd,
+                      PERF_FLAG_FD_CLOEXEC);
+    if (ring.fd < 0) {
+        return -1;
+    }
+    ring.page = mmap(NULL, ring.mapped, PROT_READ | PROT_WRITE, MAP_SHARED,
+                     ring.fd, 0);
+    if (ring.page == MAP_FAILED) {
+        close(ring.fd);
+        errno = ENOMEM;
+        return -1;
+    }
+    g_array_append_val(rings->rings, ring);
+    return epoll_ctl(rings->epoll, EPOLL_CTL_ADD, ring.fd, &watch) ?: ring.fd;
+}
+
+bool rings_control(Rings *rings, unsigned long request, int argument)
+{
+    for (unsigned i = 0; i < rings->rings->len; i++) {
+        if (ioctl(g_array_index(rings->rings, Ring, i).fd, request, argument)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+int rings_fd(const Rings *rings)
+{
+    return rings->epoll;
+}
+
+static const struct perf_event_header *next_record(Ring *ring)
+{
+    const char *data = (const char *)ring->page + ring->page->data_offset;
+    size_t offset = ring->next_tail & (ring->page->data_size - 1);
+    size_t room = ring->page->data_size - offset;
+    const struct perf_event_header *record = (const void *)(data + offset);
+
+    if (record->size <= room) {
+        return record;
+    }
+    ring->unwrapped = g_malloc(record->size);
+    memcpy(mempcpy(ring->unwrapped, record, room), data, record->size - room);
+    return ring->unwrapped;
+}
+
+/* Any other record ends with its time. */
+static uint64_t time_of(const struct perf_event_header *record)
+{
+    return record->type == PERF_RECORD_SAMPLE ?
+           ((const RingSample *)record)->time :
+           ((const uint64_t *)record)[record->size / sizeof(uint64_t) - 1];
+}
+
+/* A later record may need one that its CPU wrote after we had looked there. */
+static void collect(Ring *ring, uint64_t until, GArray *entries)
+{
+    uint64_t head = __atomic_load_n(&ring->page->data_head, __ATOMIC_ACQUIRE);
+
+    while (ring->next_tail != head) {
+        Entry entry = { .record = next_record(ring), .ring = ring };
+
+        entry.time = time_of(entry.record);
+        if (entry.time > until) {
+            break;
+        }
+        g_array_append_val(entries, entry);
+        ring->next_tail += entry.record->size;
+    }
+}
+
+static int compare_entries(const void *a, const void *b)
+{
+    const Entry *first = a, *second = b;
+
+    return (first->time > second->time) - (first->time < second->time);
+}
+
+void rings_drain(Rings *rings, RingsCallback *callback, void *opaque)
+{
+    uint64_t now = vperf_monotonic_time();
+    struct epoll_event wakeup;
+
+    while (epoll_wait(rings->epoll, &wakeup, 1, 0) > 0) {
+        /* All of them are read anyway. */
+    }
+    for (unsigned i = 0; i < rings->rings->len; i++) {
+        collect(&g_array_index(rings->rings, Ring, i), now, rings->entries);
+    }
+    g_array_sort(rings->entries, compare_entries);
+    for (unsigned i = 0; i < rings->entries->len; i++) {
+        const Entry *entry = &g_array_index(rings->entries, Entry, i);
+
+        callback(opaque, entry->record, entry->ring->cpu, entry->ring->tag);
+    }
+    g_array_set_size(rings->entries, 0);
+    for (unsigned i = 0; i < rings->rings->len; i++) {
+        Ring *ring = &g_array_index(rings->rings, Ring, i);
+
+        g_clear_pointer(&ring->unwrapped, g_free);
+        __atomic_store_n(&ring->page->data_tail, ring->next_tail,
+                         __ATOMIC_RELEASE);
+    }
+}
