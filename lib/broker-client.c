@@ -158,11 +158,13 @@ bool vperf_broker_probe(VPerfBroker *broker, VPerfHost *host, GError **error)
 }
 
 int vperf_broker_open(VPerfBroker *broker, const VPerfEvent *event,
-                      unsigned part, pid_t thread, GError **error)
+                      unsigned counter, unsigned part, pid_t thread,
+                      GError **error)
 {
     VPerfBrokerRequest request = {
         .op = VPERF_BROKER_OPEN,
         .event = *event,
+        .counter = counter,
         .part = part,
         .thread = thread,
     };

@@ -25,7 +25,8 @@ int vperf_broker_fd(const VPerfBroker *broker);
 /* vperf_host_probe() and vperf_host_open(), with the broker's privilege. */
 bool vperf_broker_probe(VPerfBroker *broker, VPerfHost *host, GError **error);
 int vperf_broker_open(VPerfBroker *broker, const VPerfEvent *event,
-                      unsigned part, pid_t thread, GError **error);
+                      unsigned counter, unsigned part, pid_t thread,
+                      GError **error);
 
 /*
  * Starts the in-kernel filler for this process. *pages_fd is the descriptor

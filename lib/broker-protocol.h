@@ -16,7 +16,7 @@
 typedef enum VPerfBrokerOp {
     VPERF_BROKER_HELLO = 1,
     VPERF_BROKER_PROBE,             /* -> host */
-    VPERF_BROKER_OPEN,              /* event, part, thread -> descriptor */
+    VPERF_BROKER_OPEN,              /* event, counter, part, thread -> one */
     VPERF_BROKER_START_FILLER,      /* vcpus, [descriptor] -> [descriptor] */
     VPERF_BROKER_BIND_VCPU,         /* vcpu, thread */
     VPERF_BROKER_BIND_EVENT,        /* vcpu, counter, part, descriptor */

@@ -105,9 +105,14 @@ static bool config_is_valid(const VPerfEvent *event)
 bool vperf_event_is_valid(const VPerfEvent *event)
 {
     uint32_t guest = VIRTIO_PERF_EVENT_USER | VIRTIO_PERF_EVENT_KERNEL;
-    uint32_t modes = event->flags & ~VIRTIO_PERF_EVENT_SAMPLING;
+    uint32_t batch = VIRTIO_PERF_EVENT_SAMPLING | VIRTIO_PERF_EVENT_BATCH;
+    uint32_t modes = event->flags & ~batch;
 
     if (!config_is_valid(event)) {
+        return false;
+    }
+    if (event->flags & VIRTIO_PERF_EVENT_BATCH &&
+        !(event->flags & VIRTIO_PERF_EVENT_SAMPLING && modes & guest)) {
         return false;
     }
     if (event->type == VIRTIO_PERF_TYPE_VCPU) {

@@ -78,17 +78,13 @@ static const char *refusal_text(const VPerfHost *host, const VPerfEvent *event,
     return "the host's PMU does not have this event; choose another";
 }
 
-int vperf_host_open(const VPerfHost *host, const VPerfEvent *event,
-                    unsigned part, pid_t thread, GError **error)
+static int open_attr(const VPerfHost *host, const VPerfEvent *event,
+                     struct perf_event_attr attr, pid_t thread, GError **error)
 {
-    struct perf_event_attr attr;
+    int fd = vperf_perf_event_open(&attr, thread, -1);
     bool exhausted;
-    int fd, cause;
+    int cause;
 
-    if (!vperf_host_attr(host, event, part, &attr, error)) {
-        return -1;
-    }
-    fd = vperf_perf_event_open(&attr, thread, -1);
     if (fd < 0 && errno == EACCES && may_exclude_kernel(host, event)) {
         attr.exclude_kernel = 1;
         fd = vperf_perf_event_open(&attr, thread, -1);
@@ -108,4 +104,26 @@ int vperf_host_open(const VPerfHost *host, const VPerfEvent *event,
                                     VIRTIO_PERF_S_CANNOT_COUNT,
                         refusal_text(host, event, cause));
     return -1;
+}
+
+int vperf_host_open(const VPerfHost *host, const VPerfEvent *event,
+                    unsigned part, pid_t thread, GError **error)
+{
+    struct perf_event_attr attr;
+
+    return vperf_host_attr(host, event, part, &attr, error) ?
+           open_attr(host, event, attr, thread, error) : -1;
+}
+
+int vperf_host_open_unfiltered(const VPerfHost *host, const VPerfEvent *event,
+                               uint64_t tag, pid_t thread, GError **error)
+{
+    struct perf_event_attr attr;
+
+    if (!vperf_host_attr(host, event, 0, &attr, error)) {
+        return -1;
+    }
+    attr.sample_type |= PERF_SAMPLE_IP;
+    attr.sig_data = tag;
+    return open_attr(host, event, attr, thread, error);
 }

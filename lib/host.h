@@ -51,4 +51,11 @@ static inline unsigned vperf_host_parts(const VPerfHost *host,
 int vperf_host_open(const VPerfHost *host, const VPerfEvent *event,
                     unsigned part, pid_t thread, GError **error);
 
+/*
+ * The same for part 0, but each sample starts with PERF_SAMPLE_IP, which can be
+ * the host's. The caller must attach a filter, which finds tag in sig_data.
+ */
+int vperf_host_open_unfiltered(const VPerfHost *host, const VPerfEvent *event,
+                               uint64_t tag, pid_t thread, GError **error);
+
 #endif

@@ -8,6 +8,17 @@
 #include "rate.h"
 #include "ring.h"
 
+#define VPERF_BIT(counter) (1ULL << (counter))
+
+/* Takes the lowest counter out of a bitmap that is not empty. */
+static inline unsigned vperf_take_counter(uint64_t *bitmap)
+{
+    unsigned counter = __builtin_ctzll(*bitmap);
+
+    *bitmap &= *bitmap - 1;
+    return counter;
+}
+
 typedef struct VPerfMeter {
     VPerfEvent event;
     unsigned parts;
@@ -26,6 +37,7 @@ typedef struct VPerfMeter {
     uint64_t programmed;    /* what the host events have */
     int64_t sampled_at;
     bool needs_skew;        /* it could overflow in step with another */
+    bool may_batch;         /* the guest has said so */
     uint64_t lost;          /* since the last sample that the guest got */
 } VPerfMeter;
 
@@ -40,11 +52,19 @@ bool vperf_meter_prepare_sampling(VPerfMeter *meter, pid_t thread, int signal,
 /* On the vCPU's thread: changes from signals to kicks, if the host lets it. */
 void vperf_meter_try_kicks(VPerfMeter *meter);
 
+/* After a sample; goes back to signals if the kicks have ended. */
+void vperf_meter_acknowledge(VPerfMeter *meter);
+
 void vperf_meter_enable(VPerfMeter *meter, bool enable);
+
+/* Gives the host events this period, as it is. */
+void vperf_meter_program(VPerfMeter *meter, uint64_t period);
 
 /* Sets the value and times, or nothing if the host fails. */
 bool vperf_meter_read(const VPerfMeter *meter,
                       struct virtio_perf_reading *reading);
+
+/* meter-sample.c */
 
 /* The shortest period at which a guest still gets its own work done. */
 uint64_t vperf_min_period(const VPerfEvent *event, uint32_t samples_per_second);

@@ -25,6 +25,20 @@ int64_t vperf_rate_take(VPerfRate *rate, int64_t now)
     return 0;
 }
 
+void vperf_rate_charge(VPerfRate *rate, int64_t since, uint32_t count)
+{
+    rate->paid_until_ns = MAX(rate->paid_until_ns, since * NS_PER_US) +
+                          count * rate->interval_ns;
+}
+
+uint32_t vperf_rate_available(const VPerfRate *rate, int64_t now)
+{
+    int64_t owed_ns = MAX(rate->paid_until_ns - now * NS_PER_US, 0);
+
+    return owed_ns > rate->burst_ns ? 0 :
+           1 + (rate->burst_ns - owed_ns) / MAX(rate->interval_ns, 1);
+}
+
 bool vperf_rate_is_low(const VPerfRate *rate, int64_t now)
 {
     return rate->paid_until_ns - now * NS_PER_US > rate->burst_ns / 2;

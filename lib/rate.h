@@ -18,6 +18,12 @@ void vperf_rate_set(VPerfRate *rate, uint32_t per_second, uint32_t burst);
 /* Takes one and returns 0, or returns how long to wait for it. */
 int64_t vperf_rate_take(VPerfRate *rate, int64_t now);
 
+/* Takes what has been used since a past time, even if that makes a debt. */
+void vperf_rate_charge(VPerfRate *rate, int64_t since, uint32_t count);
+
+/* How many could be taken at once. */
+uint32_t vperf_rate_available(const VPerfRate *rate, int64_t now);
+
 /* Whether less than half a burst is available. */
 bool vperf_rate_is_low(const VPerfRate *rate, int64_t now);
 

@@ -9,7 +9,7 @@
 
 G_STATIC_ASSERT(sizeof(VPerfSaved) == 72);
 G_STATIC_ASSERT(sizeof(VPerfSavedCounter) == 40);
-G_STATIC_ASSERT(sizeof(VPerfSavedVcpu) == 64);
+G_STATIC_ASSERT(sizeof(VPerfSavedVcpu) == 3144);
 G_STATIC_ASSERT(sizeof(VPerfSavedMeter) == 88);
 
 static size_t vcpu_offset(uint64_t open, unsigned vcpu)
@@ -96,7 +96,7 @@ static const char *meter_flaw(const VPerfSavedMeter *meter,
     bool is_open = meter->shown.state == VIRTIO_PERF_STATE_OPEN;
 
     if (meter->shown.state > VIRTIO_PERF_STATE_STOPPED ||
-        meter->shown.reserved || meter->flags) {
+        meter->shown.reserved || meter->flags & ~VIRTIO_PERF_PERIOD_BATCH) {
         return "a counter is in an unknown state";
     }
     if (is_open ? counter->stopped : armed) {

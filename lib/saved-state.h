@@ -38,7 +38,7 @@ typedef struct VPerfSavedMeter {
     uint64_t period;
     uint64_t lost;
     uint32_t waiting;       /* samples left in the host's ring */
-    uint32_t flags;
+    uint32_t flags;         /* of SET_PERIOD */
 } VPerfSavedMeter;
 
 typedef struct VPerfSavedVcpu {
@@ -48,6 +48,9 @@ typedef struct VPerfSavedVcpu {
     uint32_t reserved;
     struct virtio_perf_sample nmi_sample;
     uint64_t armed;
+    uint32_t batch_head;
+    uint32_t batch_time;
+    struct virtio_perf_batch batch;
 } VPerfSavedVcpu;
 
 size_t vperf_saved_size(unsigned max_vcpus, uint64_t open);

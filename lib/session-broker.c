@@ -106,7 +106,7 @@ static bool start_filler(VPerfSession *session, GError **error)
     return true;
 }
 
-/* A guest that has never counted leaves the host's MMIO path alone. */
+/* A guest that has never counted leaves KVM's exit path alone. */
 static void start_filler_if_due(VPerfSession *session)
 {
     g_autoptr(GError) error = NULL;
@@ -163,10 +163,12 @@ void vperf_session_probe_host(VPerfSession *session)
 }
 
 int vperf_session_open_part(VPerfSession *session, const VPerfEvent *event,
-                            unsigned part, pid_t thread, GError **error)
+                            unsigned counter, unsigned part, pid_t thread,
+                            GError **error)
 {
     int fd = session->broker ?
-             vperf_broker_open(session->broker, event, part, thread, error) :
+             vperf_broker_open(session->broker, event, counter, part, thread,
+                               error) :
              vperf_host_open(&session->host, event, part, thread, error);
 
     /* Whatever hid the PMU from the probe has gone. */
@@ -241,5 +243,14 @@ void vperf_session_set_doorbell(VPerfSession *session, uint64_t address)
 
     for (unsigned vcpu = 0; vcpu < session->config.max_vcpus; vcpu++) {
         session->pages[vcpu].doorbell = address;
+    }
+}
+
+void vperf_session_set_doorbell_call(VPerfSession *session, uint32_t function)
+{
+    VPERF_LOCK_GUARD(&session->lock);
+
+    for (unsigned vcpu = 0; vcpu < session->config.max_vcpus; vcpu++) {
+        session->pages[vcpu].guest.doorbell_call = function;
     }
 }

@@ -40,7 +40,7 @@ static bool has_room(VPerfSession *session, const VPerfEvent *event,
 }
 
 static VPerfMeter *open_meter(VPerfSession *session, const VPerfEvent *event,
-                              pid_t thread, GError **error)
+                              unsigned counter, pid_t thread, GError **error)
 {
     g_autoptr(VPerfMeter) meter = g_new0(VPerfMeter, 1);
     struct epoll_event watch = { .events = EPOLLIN | EPOLLET };
@@ -48,8 +48,8 @@ static VPerfMeter *open_meter(VPerfSession *session, const VPerfEvent *event,
 
     meter->event = *event;
     while (meter->parts < vperf_host_parts(&session->host, event)) {
-        int fd = vperf_session_open_part(session, event, meter->parts, thread,
-                                         error);
+        int fd = vperf_session_open_part(session, event, counter, meter->parts,
+                                         thread, error);
 
         if (fd < 0) {
             return NULL;
@@ -106,7 +106,11 @@ static void replace_meter(VPerfSession *session, unsigned vcpu,
         page->two_parts |= meter->parts > 1 ? VPERF_BIT(counter) : 0;
     }
     reading->state = state;
+    g_mutex_lock(&it->meters_lock);
     it->meters[counter] = meter;
+    it->with_rings &= ~VPERF_BIT(counter);
+    it->with_rings |= meter && meter->ring ? VPERF_BIT(counter) : 0;
+    g_mutex_unlock(&it->meters_lock);
     g_mutex_unlock(&session->lock);
 
     vperf_meter_free(old);
@@ -192,7 +196,7 @@ bool vperf_session_open_counter_as(VPerfSession *session, unsigned counter,
         if (!thread) {
             continue;
         }
-        meter = open_meter(session, event, thread, error);
+        meter = open_meter(session, event, counter, thread, error);
         if (!meter) {
             vperf_session_end_counter(session, counter,
                                       VIRTIO_PERF_STATE_CLOSED);
@@ -258,7 +262,7 @@ static void extend_counter(VPerfSession *session, unsigned vcpu,
     replace_meter(session, vcpu, counter, NULL, VIRTIO_PERF_STATE_STOPPED);
     if (thread && !status->stopped &&
         has_room(session, &status->event, 1, &error)) {
-        meter = open_meter(session, &status->event, thread, &error);
+        meter = open_meter(session, &status->event, counter, thread, &error);
     }
     if (meter) {
         replace_meter(session, vcpu, counter, meter, VIRTIO_PERF_STATE_OPEN);

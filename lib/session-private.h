@@ -7,23 +7,20 @@
 #include "meter.h"
 #include "session.h"
 
-#define VPERF_BIT(counter) (1ULL << (counter))
-
-/* Takes the lowest counter out of a bitmap that is not empty. */
-static inline unsigned vperf_take_counter(uint64_t *bitmap)
-{
-    unsigned counter = __builtin_ctzll(*bitmap);
-
-    *bitmap &= *bitmap - 1;
-    return counter;
-}
-
 typedef struct VPerfVcpu {
     pid_t thread;           /* as the VMM last said */
     pid_t meter_thread;     /* the one that the meters are on */
     int pair;               /* or -1 */
     uint64_t armed;
     VPerfRate sample_rate;
+    uint32_t batch_tallied;
+    int64_t batch_granted_at;
+    /*
+     * Taken after the session's lock to change the meters. It is enough to look
+     * at their rings, which each exit of the vCPU does.
+     */
+    GMutex meters_lock;
+    uint64_t with_rings;
     /* NULL where a counter is closed or stopped. */
     VPerfMeter *meters[VIRTIO_PERF_MAX_COUNTERS];
 } VPerfVcpu;
@@ -99,7 +96,8 @@ pid_t vperf_session_live_thread(VPerfSession *session, unsigned vcpu);
 /* session-broker.c */
 void vperf_session_probe_host(VPerfSession *session);
 int vperf_session_open_part(VPerfSession *session, const VPerfEvent *event,
-                            unsigned part, pid_t thread, GError **error);
+                            unsigned counter, unsigned part, pid_t thread,
+                            GError **error);
 void vperf_session_bind_vcpu(VPerfSession *session, unsigned vcpu);
 void vperf_session_bind_counter(VPerfSession *session, unsigned counter);
 void vperf_session_unbind_counter(VPerfSession *session, unsigned counter);
@@ -107,6 +105,19 @@ void vperf_session_unbind_counter(VPerfSession *session, unsigned counter);
 /* session-request.c; needs no lock. */
 bool vperf_request_is_well_formed(const struct virtio_perf_request *request,
                                   size_t size);
+
+/* session-batch.c; needs lock. */
+struct virtio_perf_batch *vperf_session_batch(VPerfSession *session,
+                                              unsigned vcpu);
+/* Adds what the batch has gained to the statistics and the rate. */
+void vperf_session_tally_batch(VPerfSession *session, unsigned vcpu);
+void vperf_session_set_quiet(VPerfSession *session, unsigned vcpu,
+                             unsigned counter, bool quiet);
+
+/* session-sample.c; needs lock. */
+/* Skews the next period of these counters, if several share the PMU. */
+void vperf_session_keep_apart(VPerfSession *session, VPerfVcpu *vcpu,
+                              uint64_t counters, uint64_t from);
 
 /* session-vcpu.c; needs lock. */
 void vperf_session_arm(VPerfSession *session, unsigned vcpu, uint64_t counters);

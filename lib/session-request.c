@@ -35,6 +35,9 @@ bool vperf_request_is_well_formed(const Request *request, size_t size)
     case VIRTIO_PERF_OP_SET_PERIOD:
         has_counter = true;
         used = sizeof(request->set_period);
+        if (request->set_period.flags & ~VIRTIO_PERF_PERIOD_BATCH) {
+            return false;
+        }
         break;
     default:
         return true;

@@ -114,6 +114,7 @@ static void resume_meter(VPerfSession *session, unsigned vcpu, unsigned counter,
     if (meter && saved->period) {
         /* A deadline that has passed takes the first waiting sample again. */
         lost -= lost && saved->deadline <= saved->total.value;
+        meter->may_batch = saved->flags & VIRTIO_PERF_PERIOD_BATCH;
         vperf_meter_set_period(meter, saved->deadline,
                                MAX(saved->period,
                                    session->min_periods[counter]));
@@ -138,6 +139,9 @@ static void resume_vcpu(VPerfSession *session, const VPerfSaved *saved,
     page->sequence = it->sequence;
     page->nmi_count = it->nmi_count;
     page->nmi_sample = it->nmi_sample;
+    page->batch_head = session->vcpus[vcpu].batch_tallied = it->batch_head;
+    page->batch_time = it->batch_time;
+    *vperf_session_batch(session, vcpu) = it->batch;
     vperf_session_arm(session, vcpu, it->armed);
     for (uint64_t open = saved->open; open;) {
         unsigned counter = vperf_take_counter(&open);

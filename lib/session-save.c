@@ -15,6 +15,7 @@ static void save_meter(const VPerfMeter *meter,
     if (meter && meter->period) {
         saved->deadline = meter->deadline;
         saved->period = meter->period;
+        saved->flags = meter->may_batch ? VIRTIO_PERF_PERIOD_BATCH : 0;
         saved->waiting = vperf_ring_count(meter->ring, PERF_RECORD_SAMPLE);
     }
     saved->shown = *shown;
@@ -36,6 +37,9 @@ static void save_vcpu(VPerfSession *session, unsigned vcpu, VPerfSaved *saved)
         .nmi_count = page->nmi_count,
         .nmi_sample = page->nmi_sample,
         .armed = it->armed,
+        .batch_head = page->batch_head,
+        .batch_time = page->batch_time,
+        .batch = *vperf_session_batch(session, vcpu),
     };
     for (uint64_t open = session->open; open;) {
         unsigned counter = vperf_take_counter(&open);
@@ -54,6 +58,9 @@ VPerfSaved *vperf_session_save(VPerfSession *session, size_t *size)
 
     saved->throttled_requests = session->totals.throttled_requests;
     g_strlcpy(saved->model, session->host.model, sizeof(saved->model));
+    for (unsigned vcpu = 0; vcpu < vcpus; vcpu++) {
+        vperf_session_tally_batch(session, vcpu);
+    }
     for (uint64_t open = session->open; open;) {
         unsigned counter = vperf_take_counter(&open);
         const VPerfCounterStatus *status = &session->counters[counter];

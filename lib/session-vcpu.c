@@ -1,9 +1,8 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
-/* What a running vCPU waits for: cpuq requests, snapshots and samples. */
+/* What a running vCPU waits for: cpuq requests and snapshots. */
 #include "session-private.h"
 
 #include <string.h>
-#include <sys/epoll.h>
 #include <unistd.h>
 
 /*
@@ -31,6 +30,9 @@ void vperf_session_arm(VPerfSession *session, unsigned vcpu, uint64_t counters)
     VPerfVcpu *it = &session->vcpus[vcpu];
     VPerfPage *page = &session->pages[vcpu];
 
+    page->quiet &= counters;
+    page->is_sampling = (counters & session->sampling) != 0;
+    vperf_session_tally_batch(session, vcpu);
     /* Disarm first: the host may have no counter to spare. */
     for (uint64_t leaving = it->armed & ~counters; leaving;) {
         unsigned counter = vperf_take_counter(&leaving);
@@ -76,18 +78,6 @@ static void try_kicks(VPerfSession *session, VPerfVcpu *vcpu, VPerfMeter *meter)
     }
 }
 
-/* Skews the next period of these counters, if several share the PMU. */
-static void keep_apart(VPerfSession *session, VPerfVcpu *vcpu,
-                       uint64_t counters, uint64_t from)
-{
-    from &= session->in_slots;
-    if (from & (from - 1)) {
-        for (counters &= from; counters;) {
-            vcpu->meters[vperf_take_counter(&counters)]->needs_skew = true;
-        }
-    }
-}
-
 static uint32_t serve_set_period(VPerfSession *session, unsigned vcpu,
                                  const struct virtio_perf_request *request)
 {
@@ -95,16 +85,21 @@ static uint32_t serve_set_period(VPerfSession *session, unsigned vcpu,
     VPerfVcpu *it = &session->vcpus[vcpu];
     uint64_t period = request->set_period.period;
     uint64_t least = session->min_periods[counter];
+    bool may_batch = request->set_period.flags & VIRTIO_PERF_PERIOD_BATCH;
+    uint32_t needed = may_batch ? VIRTIO_PERF_EVENT_BATCH
+                                : VIRTIO_PERF_EVENT_SAMPLING;
 
     if (!(session->open & VPERF_BIT(counter)) ||
-        !(session->counters[counter].event.flags &
-          VIRTIO_PERF_EVENT_SAMPLING)) {
+        !(session->counters[counter].event.flags & needed)) {
         return VIRTIO_PERF_S_INVALID;
     }
     if (it->meters[counter]) {
+        vperf_session_set_quiet(session, vcpu, counter, false);
+        vperf_session_tally_batch(session, vcpu);
+        it->meters[counter]->may_batch = may_batch;
         try_kicks(session, it, it->meters[counter]);
-        keep_apart(session, it, VPERF_BIT(counter),
-                   it->armed & session->sampling);
+        vperf_session_keep_apart(session, it, VPERF_BIT(counter),
+                                 it->armed & session->sampling);
         vperf_meter_set_period(it->meters[counter],
                                request->set_period.deadline,
                                period ? MAX(period, least) : 0);
@@ -155,135 +150,9 @@ void vperf_session_snapshot(VPerfSession *session, unsigned vcpu)
 
         vperf_meter_read(it->meters[counter], &page->readings[counter]);
     }
+    if (session->pages[vcpu].is_sampling) {
+        page->batch_time = vperf_monotonic_time() >>
+                           VIRTIO_PERF_BATCH_TIME_SHIFT;
+    }
     __atomic_store_n(&page->sequence, page->sequence + 1, __ATOMIC_RELEASE);
-}
-
-static void count_lost(VPerfSession *session, unsigned counter, uint64_t lost)
-{
-    session->counters[counter].lost_samples += lost;
-    session->totals.lost_samples += lost;
-}
-
-/* Armed or not: a ring that was left full would never wake anybody again. */
-static bool can_sample(VPerfSession *session, const VPerfVcpu *vcpu,
-                       unsigned counter)
-{
-    return vcpu->pair >= 0 && session->sampling & VPERF_BIT(counter) &&
-           vcpu->meters[counter];
-}
-
-static bool take_sample(VPerfSession *session, VPerfVcpu *vcpu,
-                        unsigned counter, struct virtio_perf_sample *sample)
-{
-    VPerfMeter *meter = vcpu->meters[counter];
-    uint64_t lost_before;
-    bool found;
-
-    if (!can_sample(session, vcpu, counter)) {
-        return false;
-    }
-    lost_before = meter->lost;
-    found = vperf_meter_next_sample(meter, &vcpu->sample_rate,
-                                    __builtin_popcountll(session->sampling),
-                                    sample);
-    count_lost(session, counter, meter->lost - lost_before);
-    if (found) {
-        sample->counter = counter;
-        sample->lost = MIN(meter->lost, UINT32_MAX);
-        meter->lost = 0;
-    }
-    return found;
-}
-
-/* Needs lock, and lets go of it for each delivery. */
-static void drain_meter(VPerfSession *session, VPerfVcpu *vcpu,
-                        unsigned counter, VPerfDeliver *deliver, void *opaque)
-{
-    struct virtio_perf_sample sample;
-
-    while (take_sample(session, vcpu, counter, &sample)) {
-        unsigned pair = vcpu->pair;
-        bool delivered;
-
-        g_mutex_unlock(&session->lock);
-        delivered = deliver(opaque, pair, &sample);
-        g_mutex_lock(&session->lock);
-
-        if (delivered) {
-            session->counters[counter].samples++;
-            session->totals.samples++;
-            session->totals.throttled_samples +=
-                !!(sample.flags & VIRTIO_PERF_SAMPLE_THROTTLED);
-        } else if (vcpu->meters[counter]) {
-            vcpu->meters[counter]->lost += sample.lost + 1ULL;
-            count_lost(session, counter, 1);
-        }
-    }
-}
-
-/* The counters that have samples waiting on a vCPU. Needs lock. */
-static uint64_t waiting(VPerfSession *session, const VPerfVcpu *vcpu)
-{
-    uint64_t found = 0;
-
-    for (uint64_t sampling = session->sampling; sampling;) {
-        unsigned counter = vperf_take_counter(&sampling);
-
-        if (can_sample(session, vcpu, counter) &&
-            !vperf_ring_is_empty(vcpu->meters[counter]->ring)) {
-            found |= VPERF_BIT(counter);
-        }
-    }
-    return found;
-}
-
-bool vperf_session_has_samples(VPerfSession *session, unsigned vcpu)
-{
-    bool found = false;
-
-    /* Every exit to the VMM asks, so take no lock while nobody samples. */
-    if (__atomic_load_n(&session->sampling, __ATOMIC_RELAXED)) {
-        VPERF_LOCK_GUARD(&session->lock);
-
-        found = waiting(session, &session->vcpus[vcpu]);
-    }
-    return found;
-}
-
-void vperf_session_drain(VPerfSession *session, unsigned vcpu,
-                         VPerfDeliver *deliver, void *opaque)
-{
-    VPerfVcpu *it = &session->vcpus[vcpu];
-    VPERF_LOCK_GUARD(&session->lock);
-    uint64_t counters = waiting(session, it);
-
-    keep_apart(session, it, counters, counters);
-    while (counters) {
-        drain_meter(session, it, vperf_take_counter(&counters), deliver,
-                    opaque);
-    }
-}
-
-int vperf_session_sample_fd(VPerfSession *session)
-{
-    return session->sample_fd;
-}
-
-void vperf_session_poll(VPerfSession *session,
-                        void (*ready)(void *opaque, unsigned vcpu),
-                        void *opaque)
-{
-    struct epoll_event events[VIRTIO_PERF_MAX_COUNTERS];
-
-    /*
-     * This only quiets the descriptor. A perf event is readable just once for
-     * each wake-up, and the caller's poll has used that up, so ask the rings.
-     */
-    epoll_wait(session->sample_fd, events, G_N_ELEMENTS(events), 0);
-
-    for (unsigned vcpu = 0; vcpu < session->config.max_vcpus; vcpu++) {
-        if (vperf_session_has_samples(session, vcpu)) {
-            ready(opaque, vcpu);
-        }
-    }
 }

@@ -31,6 +31,7 @@ VPerfSession *vperf_session_new(const VPerfSessionConfig *config,
     session->vcpus = g_new0(VPerfVcpu, config->max_vcpus);
     session->pair_vcpus = g_new(int, config->max_vcpus);
     for (unsigned i = 0; i < config->max_vcpus; i++) {
+        g_mutex_init(&session->vcpus[i].meters_lock);
         session->vcpus[i].pair = -1;
         session->pair_vcpus[i] = -1;
     }
@@ -64,6 +65,9 @@ void vperf_session_free(VPerfSession *session)
     }
     g_clear_pointer(&session->broker, vperf_broker_free);
     vperf_policy_free(session->policy);
+    for (unsigned i = 0; i < session->config.max_vcpus; i++) {
+        g_mutex_clear(&session->vcpus[i].meters_lock);
+    }
     g_mutex_clear(&session->slow_lock);
     g_mutex_clear(&session->lock);
     g_free((char *)session->config.guest_model);

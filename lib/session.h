@@ -161,6 +161,8 @@ bool vperf_session_wants_broker(VPerfSession *session);
 
 /* Whether the broker's BPF program would answer the doorbell. */
 bool vperf_session_has_kernel_filler(VPerfSession *session);
+/* The MMIO address, or on arm64 the hypercall, that it answers; 0 for none. */
 void vperf_session_set_doorbell(VPerfSession *session, uint64_t address);
+void vperf_session_set_doorbell_call(VPerfSession *session, uint32_t function);
 
 #endif

@@ -44,4 +44,10 @@ static inline int vperf_find_vqs(struct virtio_device *vdev, unsigned int count,
 #define VPERF_PMU_CAP_OWN_CONTEXT PERF_PMU_CAP_HETEROGENEOUS_CPUS
 #endif
 
+#if KERNEL_VERSION(6, 16, 0) <= LINUX_VERSION_CODE
+#define VPERF_PROCESS_EXIT_PARAMETERS struct task_struct *task, bool group_dead
+#else
+#define VPERF_PROCESS_EXIT_PARAMETERS struct task_struct *task
+#endif
+
 #endif

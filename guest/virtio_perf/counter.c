@@ -85,6 +85,8 @@ static struct vperf_counter *open_counter(const struct virtio_perf_event *spec)
 	counter->spec = *spec;
 	refcount_set(&counter->users, 1);
 	list_add(&counter->node, &counters);
+	if (vperf_counter_has_batch(counter))
+		vperf_batch_count_counter(1);
 	return counter;
 }
 
@@ -136,6 +138,8 @@ void vperf_counter_put(struct vperf_counter *counter)
 		vperf_request(&request, &response);
 	}
 	mutex_unlock(&counters_lock);
+	if (vperf_counter_has_batch(counter))
+		vperf_batch_count_counter(-1);
 	kfree(counter);
 }
 

@@ -36,6 +36,9 @@ static int describe(const struct perf_event_attr *attr, struct virtio_perf_event
 	if (type != VIRTIO_PERF_TYPE_VCPU) {
 		flags |= attr->exclude_user ? 0 : VIRTIO_PERF_EVENT_USER;
 		flags |= attr->exclude_kernel ? 0 : VIRTIO_PERF_EVENT_KERNEL;
+		if (!(attr->config2 & VPERF_HYPERVISOR) && vperf_attr_can_batch(attr) &&
+		    vperf_transport_can_batch())
+			flags |= VIRTIO_PERF_EVENT_BATCH;
 	} else if (attr->config2 & VPERF_HYPERVISOR) {
 		return -EINVAL;
 	}

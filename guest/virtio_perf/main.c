@@ -142,6 +142,7 @@ static const struct virtio_device_id id_table[] = {
 MODULE_DEVICE_TABLE(virtio, id_table);
 
 static const unsigned int features[] = {
+	VIRTIO_PERF_F_BATCH,
 	VIRTIO_PERF_F_CLOCK,
 #ifdef CONFIG_X86
 	VIRTIO_PERF_F_NMI,
@@ -173,6 +174,7 @@ static int __init vperf_init(void)
 		INIT_LIST_HEAD(&per_cpu(vperf_cpus, cpu).added);
 		INIT_LIST_HEAD(&per_cpu(vperf_cpus, cpu).unsettled);
 	}
+	vperf_batch_init();
 	err = vperf_nmi_register();
 	if (err)
 		return err;
@@ -190,6 +192,7 @@ static void __exit vperf_exit(void)
 {
 	unregister_virtio_driver(&vperf_driver);
 	vperf_pmus_unregister();
+	vperf_batch_exit();
 	vperf_nmi_unregister();
 }
 module_exit(vperf_exit);

@@ -31,6 +31,11 @@ struct vperf_counter {
 	struct list_head node;
 };
 
+static inline bool vperf_counter_has_batch(const struct vperf_counter *counter)
+{
+	return le32_to_cpu(counter->spec.flags) & VIRTIO_PERF_EVENT_BATCH;
+}
+
 /* An event's use of one counter: the guest's, or the host's as well. */
 struct vperf_leg {
 	struct vperf_counter *counter;
@@ -46,6 +51,8 @@ struct vperf_leg {
 	s64 left;	/* what remains of it, while not */
 	u64 resumed_at;
 	u64 last_run;	/* events counted the last time that it ran */
+	u64 spent_at;	/* where its last refresh ran out, or 0 */
+	u64 gap;	/* events from there to the next refresh */
 };
 
 enum vperf_phase {
@@ -76,7 +83,15 @@ struct vperf_alarm {
 	u64 next;	/* 0 if never */
 	u64 set_at;	/* samples up to this value tell of an earlier setting */
 	u64 rang_at;
+	u64 period;
+	unsigned int rings;
 	bool throttled;
+	bool may_batch;
+};
+
+struct vperf_regs {
+	struct pt_regs regs;
+	unsigned long frame[2];
 };
 
 /* Only its own CPU uses this, with interrupts off. */
@@ -86,13 +101,15 @@ struct vperf_cpu {
 	struct list_head unsettled;
 	u64 snapshot_time;
 
-	bool batching;		/* the core has the PMU disabled */
+	bool pmu_disabled;
 	bool reading_group;
-	bool fresh;		/* this batch has its snapshot */
+	bool fresh;		/* no new snapshot until the PMU is enabled */
 	bool starting;		/* some event is VPERF_STARTING */
 	bool busy;		/* an NMI would find the state half changed */
 	bool in_sample;
 	u32 nmi_count;
+	u32 batch_tail;
+	u64 batched_until;	/* the time of the last batched sample */
 
 	/* Bitmaps of counters: */
 	u64 used;		/* since they were opened */
@@ -101,13 +118,21 @@ struct vperf_cpu {
 	u64 in_slots;
 	u64 alarms_due;		/* their deadlines may have moved */
 	u64 just_sampled;
+	u64 quiet;		/* their samples may go to the batch */
 	unsigned int slots_wanted;
 	unsigned int users[VIRTIO_PERF_MAX_COUNTERS];
 	struct vperf_alarm alarms[VIRTIO_PERF_MAX_COUNTERS];
 	unsigned long throttled_samples;
+	struct vperf_regs sample_regs;	/* while in_sample */
 };
 
 DECLARE_PER_CPU(struct vperf_cpu, vperf_cpus);
+
+static inline bool vperf_batch_is_waiting(const struct vperf_cpu *cpu)
+{
+	return cpu->link.page &&
+	       le32_to_cpu(READ_ONCE(cpu->link.page->batch_head)) != cpu->batch_tail;
+}
 
 /* What the device last said that it offers. */
 struct vperf_offer {
@@ -135,6 +160,14 @@ int vperf_pmus_register(void);
 void vperf_pmus_unregister(void);
 void vperf_pmus_update_sysfs(void);
 bool vperf_has_cpu_pmu(void);
+
+/* batch.c; the first three may sleep. */
+void vperf_batch_init(void);
+void vperf_batch_exit(void);
+void vperf_batch_count_counter(int change);
+bool vperf_attr_can_batch(const struct perf_event_attr *attr);
+bool vperf_event_can_batch(const struct perf_event *event);
+void vperf_batch_collect_soon(void);
 
 /* sysfs.c */
 extern const struct attribute_group *vperf_cpu_groups[];
@@ -164,12 +197,18 @@ void vperf_account(struct vperf_cpu *cpu);
 void vperf_account_start(struct vperf_cpu *cpu, struct vperf_event *ve);
 void vperf_settle(struct vperf_event *ve);
 
+/* alarm.c */
+void vperf_alarm_rang(struct vperf_cpu *cpu, const struct virtio_perf_sample *sample);
+void vperf_set_alarms(struct vperf_cpu *cpu);
+
 /* sample.c */
+u64 vperf_wanted_period(const struct vperf_event *ve, const struct vperf_leg *leg);
+u64 vperf_early_margin(const struct vperf_event *ve, const struct vperf_leg *leg);
 void vperf_period_resume(struct vperf_cpu *cpu, struct vperf_event *ve);
 void vperf_period_pause(struct vperf_event *ve);
 bool vperf_sample_is_overdue(const struct vperf_event *ve);
 void vperf_take_samples(struct vperf_cpu *cpu, struct pt_regs *regs);
-void vperf_set_alarms(struct vperf_cpu *cpu);
+void vperf_take_batch(struct vperf_cpu *cpu);
 void vperf_eventq_interrupt(struct virtqueue *vq);
 int vperf_nmi_register(void);
 void vperf_nmi_unregister(void);
@@ -182,11 +221,7 @@ void virtio_perf_host_kernel(void);
 void virtio_perf_vmm(void);
 
 /* regs.c */
-struct vperf_regs {
-	struct pt_regs regs;
-	unsigned long frame[2];
-};
-
+struct pt_regs *vperf_batched_regs(unsigned long ip, struct pt_regs *scratch);
 struct pt_regs *vperf_sample_regs(const struct virtio_perf_sample *sample,
 				  struct pt_regs *interrupted,
 				  struct vperf_regs *scratch);

@@ -11,12 +11,22 @@ static void set_stack(struct pt_regs *regs, void *sp, void *fp)
 	regs->sp = (unsigned long)sp;
 	regs->bp = (unsigned long)fp;
 }
+
+static void set_user_mode(struct pt_regs *regs)
+{
+	regs->cs = __USER_CS;
+}
 #else
 static void set_stack(struct pt_regs *regs, void *sp, void *fp)
 {
 	regs->sp = (unsigned long)sp;
 	regs->regs[29] = (unsigned long)fp;
 	regs->regs[30] = 0;
+}
+
+static void set_user_mode(struct pt_regs *regs)
+{
+	regs->pstate = PSR_MODE_EL0t;
 }
 #endif
 
@@ -28,6 +38,14 @@ static struct pt_regs *kernel_regs_at(unsigned long ip, struct pt_regs *regs)
 	instruction_pointer_set(regs, ip);
 	set_stack(regs, NULL, NULL);
 	return regs;
+}
+
+struct pt_regs *vperf_batched_regs(unsigned long ip, struct pt_regs *scratch)
+{
+	kernel_regs_at(ip, scratch);
+	if (ip < TASK_SIZE_MAX)
+		set_user_mode(scratch);
+	return scratch;
 }
 
 static struct pt_regs *host_regs(const struct virtio_perf_sample *sample,

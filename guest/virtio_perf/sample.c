@@ -1,13 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only
-/*
- * Sampling.
- *
- * Each counter has one alarm in the device, which must not ring later than
- * the earliest deadline of its events. Setting it costs an exit to the VMM, so
- * it is left alone when it is merely early: most time slices end before it
- * rings, and a ring that no event is due for only sets it anew.
- */
+/* Sampling: the events' periods, and turning the device's samples into perf's. */
 #include <linux/math64.h>
+#include <linux/sched/clock.h>
 #include <linux/trace_events.h>
 #include <asm/irq_regs.h>
 #ifdef CONFIG_X86
@@ -16,8 +10,6 @@
 
 #include "pmu.h"
 
-/* An alarm that is late by the usual skid of an interrupt is on time. */
-#define MAX_SKID		2048
 /* Sample no longer than this in one go, if the handler causes samples. */
 #define MAX_SAMPLES_AT_ONCE	256
 
@@ -28,7 +20,14 @@ struct vperf_raw_sample {
 	u32 context;
 };
 
-static u64 wanted_period(const struct vperf_event *ve, const struct vperf_leg *leg)
+/* One overflow of a counter. */
+struct vperf_overflow {
+	const struct virtio_perf_sample *sample;
+	struct pt_regs *interrupted;	/* NULL unless it has just happened */
+	u64 batched_at;			/* by sched_clock(); 0 if not batched */
+};
+
+u64 vperf_wanted_period(const struct vperf_event *ve, const struct vperf_leg *leg)
 {
 	u64 period = ve->event->hw.sample_period;
 
@@ -37,7 +36,7 @@ static u64 wanted_period(const struct vperf_event *ve, const struct vperf_leg *l
 }
 
 /* A frequency promises no particular period; each sample tells its own. */
-static u64 early_margin(const struct vperf_event *ve, const struct vperf_leg *leg)
+u64 vperf_early_margin(const struct vperf_event *ve, const struct vperf_leg *leg)
 {
 	return ve->event->attr.freq ? leg->period / 4 : 0;
 }
@@ -56,7 +55,7 @@ void vperf_period_resume(struct vperf_cpu *cpu, struct vperf_event *ve)
 	bool restart = !local64_read(&ve->event->hw.period_left);
 
 	for_each_leg(leg, ve) {
-		u64 period = wanted_period(ve, leg);
+		u64 period = vperf_wanted_period(ve, leg);
 
 		if (restart || !leg->period) {
 			leg->period = period;
@@ -68,6 +67,8 @@ void vperf_period_resume(struct vperf_cpu *cpu, struct vperf_event *ve)
 		}
 		leg->deadline = leg->value + leg->left;
 		leg->resumed_at = leg->value;
+		if (leg->spent_at)
+			leg->gap = leg->value - leg->spent_at;
 		cpu->alarms_due |= leg->bit;
 	}
 	watch_for_new_period(ve->event);
@@ -78,6 +79,7 @@ void vperf_period_pause(struct vperf_event *ve)
 	for_each_leg(leg, ve) {
 		leg->left = leg->deadline - leg->value;
 		leg->last_run = leg->value - leg->resumed_at;
+		leg->spent_at = atomic_read(&ve->event->event_limit) ? 0 : leg->value;
 	}
 }
 
@@ -122,38 +124,57 @@ static void overflow(struct perf_event *event, u64 period, struct pt_regs *regs,
 	watch_for_new_period(event);
 }
 
-static void emit(struct perf_event *event, u64 period,
-		 const struct virtio_perf_sample *sample, struct pt_regs *interrupted)
+/* Straight into the ring, since perf_tp_event() would take the present time. */
+static void output_batched(struct perf_event *event, u64 period, struct pt_regs *regs, u64 when)
+{
+	struct perf_sample_data data;
+
+	perf_sample_data_init(&data, 0, period);
+	data.time = event->clock() - (sched_clock() - when);
+	data.sample_flags |= PERF_SAMPLE_TIME;
+	READ_ONCE(event->overflow_handler)(event, &data, regs);
+}
+
+static void emit(struct vperf_cpu *cpu, struct perf_event *event, u64 period,
+		 const struct vperf_overflow *at)
 {
 	struct vperf_raw_sample raw = {
-		.host_cpu = le32_to_cpu(sample->host_cpu),
-		.context = sample->context,
+		.host_cpu = le32_to_cpu(at->sample->host_cpu),
+		.context = at->sample->context,
 	};
-	struct vperf_regs scratch;
-	struct pt_regs *regs = vperf_sample_regs(sample, interrupted, &scratch);
+	struct pt_regs *regs = at->batched_at ?
+		vperf_batched_regs(le64_to_cpu(at->sample->ip), &cpu->sample_regs.regs) :
+		vperf_sample_regs(at->sample, at->interrupted, &cpu->sample_regs);
 
-	if (!regs)
+	if (!regs) {
 		count_lost(event, 1);
-	else if (user_mode(regs) ? !event->attr.exclude_user : !event->attr.exclude_kernel)
+		return;
+	}
+	if (user_mode(regs) ? event->attr.exclude_user : event->attr.exclude_kernel)
+		return;
+
+	if (at->batched_at && vperf_event_can_batch(event))
+		output_batched(event, period, regs, at->batched_at);
+	else
 		overflow(event, period, regs, &raw);
 }
 
-static void sample_leg(struct vperf_event *ve, struct vperf_leg *leg,
-		       const struct virtio_perf_sample *sample, struct pt_regs *regs)
+static void sample_leg(struct vperf_cpu *cpu, struct vperf_event *ve, struct vperf_leg *leg,
+		       const struct vperf_overflow *at)
 {
 	struct perf_event *event = ve->event;
-	u64 value = le64_to_cpu(sample->value);
+	u64 value = le64_to_cpu(at->sample->value);
 	s64 late = value - leg->deadline;
 	u64 period = leg->period;
 
-	if (late < -(s64)early_margin(ve, leg))
+	if (late < -(s64)vperf_early_margin(ve, leg))
 		return;
 
 	if (event->attr.freq) {
 		/* The core takes sample_period for the one that has just ended. */
-		event->hw.sample_period = wanted_period(ve, leg);
-		emit(event, period + late, sample, regs);
-		leg->period = wanted_period(ve, leg);
+		event->hw.sample_period = vperf_wanted_period(ve, leg);
+		emit(cpu, event, period + late, at);
+		leg->period = vperf_wanted_period(ve, leg);
 		leg->deadline = value + leg->period;
 		return;
 	}
@@ -164,14 +185,13 @@ static void sample_leg(struct vperf_event *ve, struct vperf_leg *leg,
 		leg->deadline += missed * period;
 	}
 	leg->deadline += period;
-	emit(event, period, sample, regs);
+	emit(cpu, event, period, at);
 }
 
 /* Seeing a sample twice, by NMI and then in the eventq, does no harm. */
-static void sample_events(struct vperf_cpu *cpu, const struct virtio_perf_sample *sample,
-			  struct pt_regs *regs)
+static void sample_events(struct vperf_cpu *cpu, const struct vperf_overflow *at)
 {
-	u64 bit = BIT_ULL(le16_to_cpu(sample->counter));
+	u64 bit = BIT_ULL(le16_to_cpu(at->sample->counter));
 	struct vperf_event *ve;
 
 	list_for_each_entry(ve, &cpu->added, node) {
@@ -180,7 +200,7 @@ static void sample_events(struct vperf_cpu *cpu, const struct virtio_perf_sample
 			continue;
 		for_each_leg(leg, ve) {
 			if (leg->bit == bit)
-				sample_leg(ve, leg, sample, regs);
+				sample_leg(cpu, ve, leg, at);
 		}
 	}
 }
@@ -191,37 +211,83 @@ static bool is_known(const struct virtio_perf_sample *sample)
 	       le16_to_cpu(sample->counter) < VIRTIO_PERF_MAX_COUNTERS;
 }
 
-static void note_alarm(struct vperf_cpu *cpu, const struct virtio_perf_sample *sample)
+static void take_sample(struct vperf_cpu *cpu, const struct vperf_overflow *at)
 {
-	unsigned int id = le16_to_cpu(sample->counter);
-	struct vperf_alarm *alarm = &cpu->alarms[id];
-	u64 value = le64_to_cpu(sample->value);
+	if (is_known(at->sample)) {
+		sample_events(cpu, at);
+		vperf_alarm_rang(cpu, at->sample);
+	}
+}
 
-	if (value <= alarm->set_at || !(cpu->used & BIT_ULL(id)))
+/* Dates a sample by its distance from the last snapshot. */
+static u64 batched_time(struct vperf_cpu *cpu, __le32 time)
+{
+	s32 ticks = le32_to_cpu(time) - le32_to_cpu(cpu->link.page->batch_time);
+	u64 when = cpu->snapshot_time + (s64)ticks * BIT_ULL(VIRTIO_PERF_BATCH_TIME_SHIFT);
+
+	/* The host's clock runs on through a pause, and jumps at a migration. */
+	cpu->batched_until = max(min(when, sched_clock()), cpu->batched_until);
+	return cpu->batched_until;
+}
+
+static void take_batch(struct vperf_cpu *cpu)
+{
+	const __le32 *head = &cpu->link.page->batch_head;
+	u32 end = le32_to_cpu(READ_ONCE(*head));
+
+	if (end - cpu->batch_tail > VIRTIO_PERF_BATCH_SIZE)
+		cpu->batch_tail = end - VIRTIO_PERF_BATCH_SIZE;
+
+	vperf_cpu_snapshot(NULL);
+	for (; cpu->batch_tail != end; cpu->batch_tail++) {
+		struct virtio_perf_batched_sample batched =
+			cpu->link.batch->samples[cpu->batch_tail % VIRTIO_PERF_BATCH_SIZE];
+		unsigned int id = le16_to_cpu(batched.counter) % VIRTIO_PERF_MAX_COUNTERS;
+		struct virtio_perf_sample sample = {
+			.type = cpu_to_le16(VIRTIO_PERF_RECORD_SAMPLE),
+			.counter = batched.counter,
+			.flags = VIRTIO_PERF_SAMPLE_BATCHING,
+			.value = batched.value,
+			.period = cpu_to_le64(cpu->alarms[id].period),
+			.ip = batched.ip,
+		};
+
+		/* One that was overwritten shows as a missed deadline. */
+		barrier();
+		if (le32_to_cpu(READ_ONCE(*head)) - cpu->batch_tail <= VIRTIO_PERF_BATCH_SIZE)
+			take_sample(cpu, &(struct vperf_overflow) {
+				.sample = &sample,
+				.batched_at = batched_time(cpu, batched.time) ?: 1,
+			});
+	}
+}
+
+void vperf_take_batch(struct vperf_cpu *cpu)
+{
+	if (cpu->in_sample)
 		return;
 
-	alarm->rang_at = value;
-	alarm->next = value + le64_to_cpu(sample->period);
-	alarm->throttled = sample->flags & VIRTIO_PERF_SAMPLE_THROTTLED;
-	cpu->throttled_samples += alarm->throttled;
-	cpu->alarms_due |= BIT_ULL(id);
-	cpu->just_sampled |= BIT_ULL(id);
+	WRITE_ONCE(cpu->in_sample, true);
+	barrier();
+	take_batch(cpu);
+	barrier();
+	WRITE_ONCE(cpu->in_sample, false);
 }
 
 /* @regs is NULL outside the eventq's interrupt. */
 void vperf_take_samples(struct vperf_cpu *cpu, struct pt_regs *regs)
 {
 	struct virtio_perf_sample sample;
+	struct vperf_overflow at = { .sample = &sample, .interrupted = regs };
 
 	WRITE_ONCE(cpu->in_sample, true);
 	barrier();
+	if (vperf_batch_is_waiting(cpu))
+		take_batch(cpu);
 	for (int i = 0; i < MAX_SAMPLES_AT_ONCE; i++) {
 		if (!vperf_link_next_sample(&cpu->link, &sample))
 			break;
-		if (is_known(&sample)) {
-			sample_events(cpu, &sample, regs);
-			note_alarm(cpu, &sample);
-		}
+		take_sample(cpu, &at);
 	}
 	barrier();
 	WRITE_ONCE(cpu->in_sample, false);
@@ -250,78 +316,6 @@ void vperf_eventq_interrupt(struct virtqueue *vq)
 	}
 }
 
-static void set_alarm(struct vperf_cpu *cpu, unsigned int id, u64 deadline, u64 period)
-{
-	struct virtio_perf_request request = {
-		.op = cpu_to_le16(VIRTIO_PERF_OP_SET_PERIOD),
-		.counter = cpu_to_le16(id),
-		.set_period.deadline = cpu_to_le64(deadline),
-		.set_period.period = cpu_to_le64(period),
-	};
-
-	if (vperf_link_request(&cpu->link, &request))
-		return;
-
-	cpu->alarms[id] = (struct vperf_alarm) {
-		.next = deadline,
-		.set_at = le64_to_cpu(cpu->link.page->readings[id].value),
-	};
-}
-
-static bool is_good_enough(const struct vperf_alarm *alarm, bool just_rang,
-			   const struct vperf_event *ve, const struct vperf_leg *leg)
-{
-	s64 late = alarm->next - leg->deadline;
-	u64 least = leg->counter->min_period;
-
-	if (!alarm->next)
-		return false;
-	/* A wasted ring costs more than setting the alarm, if it does come. */
-	if (late < -(s64)early_margin(ve, leg))
-		return !just_rang && alarm->next - leg->value > 2 * leg->last_run;
-	if (!just_rang)
-		return late <= (s64)(ve->event->attr.freq ? leg->period / 8 :
-				     min_t(u64, leg->period / 16, MAX_SKID));
-	/* A steady lateness leaves the distance between samples as it is. */
-	return late <= (s64)(leg->period / 8) || alarm->throttled ||
-	       (leg->period < least && alarm->next - alarm->rang_at <= least);
-}
-
-static void check_alarm(struct vperf_cpu *cpu, unsigned int id)
-{
-	bool just_rang = cpu->just_sampled & BIT_ULL(id);
-	struct vperf_event *ve, *first_ve = NULL;
-	struct vperf_leg *first = NULL;
-
-	list_for_each_entry(ve, &cpu->added, node) {
-		for_each_leg(leg, ve) {
-			if (leg->bit != BIT_ULL(id) || ve->phase != VPERF_RUNNING)
-				continue;
-			if (!first || (s64)(leg->deadline - first->deadline) < 0) {
-				first = leg;
-				first_ve = ve;
-			}
-		}
-	}
-
-	if (!first) {
-		if (just_rang)
-			set_alarm(cpu, id, 0, 0);
-	} else if (!is_good_enough(&cpu->alarms[id], just_rang, first_ve, first)) {
-		/* An overdue period may have ended before this counter began. */
-		set_alarm(cpu, id, max_t(s64, first->deadline, first->value + 1),
-			  wanted_period(first_ve, first));
-	}
-}
-
-void vperf_set_alarms(struct vperf_cpu *cpu)
-{
-	for (u64 due = cpu->alarms_due; due; due &= due - 1)
-		check_alarm(cpu, __ffs64(due));
-	cpu->alarms_due = 0;
-	cpu->just_sampled = 0;
-}
-
 #ifdef CONFIG_X86
 static int handle_nmi(unsigned int type, struct pt_regs *regs)
 {
@@ -340,9 +334,10 @@ static int handle_nmi(unsigned int type, struct pt_regs *regs)
 
 	/* Otherwise the eventq's copy is taken, as a late sample. */
 	sample = page->nmi_sample;
-	if (!READ_ONCE(cpu->busy) && !READ_ONCE(cpu->in_sample) && is_known(&sample)) {
+	if (!READ_ONCE(cpu->busy) && !READ_ONCE(cpu->in_sample) && is_known(&sample) &&
+	    !(cpu->quiet & BIT_ULL(le16_to_cpu(sample.counter)))) {
 		cpu->in_sample = true;
-		sample_events(cpu, &sample, regs);
+		sample_events(cpu, &(struct vperf_overflow){ &sample, regs });
 		cpu->in_sample = false;
 	}
 	return NMI_HANDLED;

@@ -3,7 +3,7 @@
  * Putting events on a CPU and taking them off.
  *
  * The core brackets its changes with pmu_disable() and pmu_enable(). Such a
- * batch takes one snapshot, however many events it moves. A counter stays
+ * change takes one snapshot, however many events it moves. A counter stays
  * armed after its events leave, so that their return needs no request.
  */
 #include "pmu.h"
@@ -28,7 +28,7 @@ static void snapshot(struct vperf_cpu *cpu)
 		return;
 	vperf_link_snapshot(&cpu->link);
 	vperf_account(cpu);
-	cpu->fresh = cpu->batching;
+	cpu->fresh = cpu->pmu_disabled;
 }
 
 static noinline void arm(struct vperf_cpu *cpu)
@@ -81,7 +81,7 @@ static noinline void settle_removed(struct vperf_cpu *cpu)
 	}
 }
 
-/* Ends a batch. Never in an NMI: it may use the cpuq. */
+/* Ends a change. Never in an NMI: it may use the cpuq. */
 static void commit(struct vperf_cpu *cpu)
 {
 	enter(cpu);
@@ -97,20 +97,20 @@ static void commit(struct vperf_cpu *cpu)
 
 void vperf_cpu_commit(struct vperf_cpu *cpu)
 {
-	if (!cpu->batching && !cpu->in_sample)
+	if (!cpu->pmu_disabled && !cpu->in_sample)
 		commit(cpu);
 }
 
 void vperf_pmu_disable(struct pmu *pmu)
 {
-	__this_cpu_write(vperf_cpus.batching, true);
+	__this_cpu_write(vperf_cpus.pmu_disabled, true);
 }
 
 void vperf_pmu_enable(struct pmu *pmu)
 {
 	struct vperf_cpu *cpu = this_cpu_ptr(&vperf_cpus);
 
-	cpu->batching = false;
+	cpu->pmu_disabled = false;
 	vperf_cpu_commit(cpu);
 }
 
@@ -196,6 +196,8 @@ static void take_overdue_sample(struct vperf_cpu *cpu, struct vperf_event *ve)
 	leave(cpu);
 	if (vperf_sample_is_overdue(ve))
 		vperf_take_samples(cpu, NULL);
+	else if (vperf_batch_is_waiting(cpu))
+		vperf_take_batch(cpu);
 }
 
 void vperf_del(struct perf_event *event, int flags)
@@ -232,6 +234,9 @@ void vperf_stop(struct perf_event *event, int flags)
 {
 	struct vperf_cpu *cpu = this_cpu_ptr(&vperf_cpus);
 
+	if (vperf_batch_is_waiting(cpu))
+		vperf_take_batch(cpu);
+
 	enter(cpu);
 	stop_event(cpu, event->pmu_private);
 	leave(cpu);
@@ -264,7 +269,7 @@ void vperf_cancel_txn(struct pmu *pmu)
 	struct vperf_cpu *cpu = this_cpu_ptr(&vperf_cpus);
 
 	cpu->reading_group = false;
-	cpu->fresh &= cpu->batching;
+	cpu->fresh &= cpu->pmu_disabled;
 }
 
 int vperf_commit_txn(struct pmu *pmu)
@@ -291,6 +296,7 @@ void vperf_cpu_forget(void *data)
 	cpu->used &= ~counter->bit;
 	cpu->armed &= ~counter->bit;
 	cpu->in_slots &= ~counter->bit;
+	cpu->quiet &= ~counter->bit;
 	cpu->alarms[counter->id] = (struct vperf_alarm){};
 }
 
@@ -310,8 +316,11 @@ void vperf_cpu_set_link(const struct vperf_link *link)
 	cpu->used = 0;
 	cpu->armed = 0;
 	cpu->in_slots = 0;
+	cpu->quiet = 0;
 	memset(cpu->alarms, 0, sizeof(cpu->alarms));
-	if (link->page)
+	if (link->page) {
 		cpu->nmi_count = le32_to_cpu(READ_ONCE(link->page->nmi_count));
+		cpu->batch_tail = le32_to_cpu(READ_ONCE(link->page->batch_head));
+	}
 	leave(cpu);
 }

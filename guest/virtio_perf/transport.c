@@ -212,7 +212,10 @@ int vperf_link_attach(struct vperf_link *link)
 
 	*link = (struct vperf_link) {
 		.page = transport->pages + vcpu * VIRTIO_PERF_PAGE_SIZE,
+		.batch = transport->pages + (transport->max_vcpus + vcpu) * VIRTIO_PERF_PAGE_SIZE,
 		.doorbell = transport->vqs[VIRTIO_PERF_VQ_DOORBELL],
+		.can_call = IS_ENABLED(CONFIG_ARM64) &&
+			    arm_smccc_1_1_get_conduit() == SMCCC_CONDUIT_HVC,
 		.cpuq = transport->vqs[VIRTIO_PERF_VQ_CPU(buffers->pair)],
 		.eventq = transport->vqs[VIRTIO_PERF_VQ_EVENT(buffers->pair)],
 		.buffers = buffers,
@@ -230,6 +233,16 @@ bool vperf_transport_can_sample(void)
 	return can_sample;
 }
 
+bool vperf_transport_can_batch(void)
+{
+	bool can_batch;
+
+	mutex_lock(&transport_lock);
+	can_batch = transport && virtio_has_feature(transport->vdev, VIRTIO_PERF_F_BATCH);
+	mutex_unlock(&transport_lock);
+	return can_batch;
+}
+
 u32 vperf_transport_throttled_requests(void)
 {
 	u32 count = 0;
@@ -244,10 +257,11 @@ u32 vperf_transport_throttled_requests(void)
 
 static int map_pages(struct vperf_transport *t)
 {
+	unsigned int per_vcpu = virtio_has_feature(t->vdev, VIRTIO_PERF_F_BATCH) ? 2 : 1;
 	struct virtio_shm_region region;
 
 	if (!virtio_get_shm_region(t->vdev, &region, VIRTIO_PERF_SHM_PAGES) ||
-	    region.len < t->max_vcpus * VIRTIO_PERF_PAGE_SIZE)
+	    region.len < t->max_vcpus * per_vcpu * VIRTIO_PERF_PAGE_SIZE)
 		return dev_err_probe(&t->vdev->dev, -EINVAL, "no counter pages\n");
 
 	/* The host writes these through its cache. */

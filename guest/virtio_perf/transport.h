@@ -3,6 +3,7 @@
 #ifndef VPERF_TRANSPORT_H
 #define VPERF_TRANSPORT_H
 
+#include <linux/arm-smccc.h>
 #include <linux/virtio.h>
 #include <linux/virtio_config.h>
 
@@ -13,7 +14,9 @@ struct vperf_link_buffers;
 /* One CPU's way to the device. All its functions need interrupts off. */
 struct vperf_link {
 	const struct virtio_perf_page *page;	/* NULL without a device */
+	const struct virtio_perf_batch *batch;
 	struct virtqueue *doorbell;
+	bool can_call;				/* a hypercall reaches the host */
 	struct virtqueue *cpuq;
 	struct virtqueue *eventq;
 	struct vperf_link_buffers *buffers;
@@ -25,6 +28,7 @@ void vperf_transport_stop(void);
 
 /* Whether each CPU has an interrupt of its own, which sampling needs. */
 bool vperf_transport_can_sample(void);
+bool vperf_transport_can_batch(void);
 u32 vperf_transport_throttled_requests(void);
 
 /* May sleep. Returns 0 or an errno; @response then has the device's reason. */
@@ -43,6 +47,19 @@ int vperf_link_read_clock(struct vperf_link *link, struct virtio_perf_clock *rea
 bool vperf_link_next_sample(struct vperf_link *link,
 			    struct virtio_perf_sample *sample);
 
+static inline void vperf_link_ring_doorbell(struct vperf_link *link)
+{
+#ifdef CONFIG_ARM64
+	u32 call = le32_to_cpu(READ_ONCE(link->page->doorbell_call));
+
+	if (likely(call && link->can_call)) {
+		arm_smccc_1_1_hvc(call, NULL);
+		return;
+	}
+#endif
+	virtqueue_notify(link->doorbell);
+}
+
 /* Makes the page fresh. Touches no ring, so an NMI may call it. */
 static inline void vperf_link_snapshot(struct vperf_link *link)
 {
@@ -53,7 +70,7 @@ static inline void vperf_link_snapshot(struct vperf_link *link)
 
 	/* The device runs on this CPU, so no hardware barrier is needed. */
 	sequence = READ_ONCE(link->page->sequence);
-	virtqueue_notify(link->doorbell);
+	vperf_link_ring_doorbell(link);
 	if (unlikely(READ_ONCE(link->page->sequence) == sequence))
 		virtqueue_notify(link->cpuq);
 }

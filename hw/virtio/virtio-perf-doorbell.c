@@ -2,10 +2,10 @@
 /*
  * Virtio performance monitoring device: the doorbell
  *
- * While the broker's BPF program fills the counter pages, from KVM's MMIO
- * tracepoint, the doorbell is an ioeventfd that nobody reads: it only keeps
- * the exit in the kernel. No other queue has one, so that a notification is
- * served before it completes.
+ * The broker's BPF program fills the counter pages from a tracepoint of KVM's,
+ * and all it needs is an exit that stays in the kernel. On arm64 that is a
+ * hypercall which KVM refuses; elsewhere, an ioeventfd that nobody reads. No
+ * other queue has one, so that a notification is served before it completes.
  */
 #include "qemu/osdep.h"
 #include "exec/address-spaces.h"
@@ -31,12 +31,18 @@ void virtio_perf_handle_doorbell(VirtIODevice *vdev, VirtQueue *vq)
 void virtio_perf_doorbell_update(VirtIOPerf *vperf)
 {
     BusState *bus = qdev_get_parent_bus(DEVICE(vperf));
+    uint32_t call = virtio_perf_target_doorbell_call();
     bool assign = vperf->ioeventfd_started &&
                   vperf_session_has_kernel_filler(vperf->session);
 
-    if (assign != vperf->doorbell_assigned) {
-        trace_virtio_perf_kernel_filler(assign);
-        vperf->doorbell_assigned = assign;
+    if (assign == vperf->doorbell_assigned) {
+        return;
+    }
+    trace_virtio_perf_kernel_filler(assign);
+    vperf->doorbell_assigned = assign;
+    if (call) {
+        vperf_session_set_doorbell_call(vperf->session, assign ? call : 0);
+    } else {
         VIRTIO_BUS_GET_CLASS(bus)->ioeventfd_assign(bus->parent,
                                                     &vperf->doorbell,
                                                     VIRTIO_PERF_VQ_DOORBELL,

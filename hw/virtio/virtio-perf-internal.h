@@ -42,6 +42,8 @@ typedef struct VirtIOPerfCpuState {
 } VirtIOPerfCpuState;
 
 bool virtio_perf_target_has_nmi(void);
+/* A hypercall that is a cheaper exit than an MMIO write, or 0. */
+uint32_t virtio_perf_target_doorbell_call(void);
 /* NULL if the guest always sees the host's model. */
 char *virtio_perf_target_model(void);
 void virtio_perf_target_watch_returns(Notifier *notifier,

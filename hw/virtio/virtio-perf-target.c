@@ -28,6 +28,11 @@ bool virtio_perf_target_has_nmi(void)
     return true;
 }
 
+uint32_t virtio_perf_target_doorbell_call(void)
+{
+    return 0;
+}
+
 char *virtio_perf_target_model(void)
 {
     Object *cpu = OBJECT(first_cpu);
@@ -63,6 +68,12 @@ void virtio_perf_target_send_nmi(CPUState *cpu)
 bool virtio_perf_target_has_nmi(void)
 {
     return false;
+}
+
+/* A fast 64-bit call in SMCCC's range for the platform's maker. */
+uint32_t virtio_perf_target_doorbell_call(void)
+{
+    return 0xc3000000 | VIRTIO_ID_PERF;
 }
 
 char *virtio_perf_target_model(void)

@@ -46,6 +46,14 @@ int vperf_host_open(const VPerfHost *host, const VPerfEvent *event,
     return fd;
 }
 
+int filler_open_batching(const VPerfHost *host, const VPerfEvent *event,
+                         unsigned counter, pid_t thread, GError **error)
+{
+    g_assert_cmpuint(counter, <, VIRTIO_PERF_MAX_COUNTERS);
+    g_assert_cmpuint(vperf_host_parts(host, event), ==, 1);
+    return vperf_host_open(host, event, 0, thread, error);
+}
+
 int filler_create_pages(unsigned vcpus, GError **error)
 {
     int fd = memfd_create("pages", MFD_CLOEXEC);

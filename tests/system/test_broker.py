@@ -68,8 +68,9 @@ def wait_for_filler(guest, filler):
 
 
 def host_exits(host, guest, command):
-    """How often the guest wrote MMIO, and how often it left for QEMU, during a command."""
-    events = "kvm:kvm_mmio,kvm:kvm_userspace_exit"
+    """How often the guest rang the doorbell, and how often it left for QEMU, during a command."""
+    doorbell = "kvm_hvc_arm64" if host.arch.name == "arm64" else "kvm_mmio"
+    events = f"kvm:{doorbell},kvm:kvm_userspace_exit"
     script = "echo ready; until [ -e /tmp/enough ]; do sleep 0.1; done; rm /tmp/enough"
     perf = ["perf", "stat", "-x,", "-a", "-e", events, "--", "sh", "-c", script]
     with host.start(perf) as watcher:

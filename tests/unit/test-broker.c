@@ -56,7 +56,7 @@ static int open_status(VPerfBroker *broker, VPerfEvent event, unsigned part,
                        pid_t thread)
 {
     g_autoptr(GError) error = NULL;
-    int fd = vperf_broker_open(broker, &event, part, thread, &error);
+    int fd = vperf_broker_open(broker, &event, 0, part, thread, &error);
 
     return fd >= 0 ? close(fd) : error->code;
 }
@@ -72,7 +72,7 @@ static void test_probe_and_open(void)
     g_assert_cmpuint(host.slots, ==, DOUBLE_SLOTS);
     g_assert_cmpstr(host.model, ==, DOUBLE_MODEL);
 
-    fd = vperf_broker_open(broker, &cycles, 1, gettid(), NULL);
+    fd = vperf_broker_open(broker, &cycles, 0, 1, gettid(), NULL);
     g_assert_cmpint(pread(fd, &opened, sizeof(opened), 0), ==, sizeof(opened));
     g_assert_cmpmem(&opened, sizeof(opened), &expected, sizeof(expected));
     close(fd);

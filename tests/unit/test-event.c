@@ -8,9 +8,13 @@ static void test_flags(void)
         VPerfEvent hardware = { VIRTIO_PERF_TYPE_HARDWARE, flags };
         VPerfEvent vcpu = { VIRTIO_PERF_TYPE_VCPU, flags };
         uint32_t modes = flags & ~VIRTIO_PERF_EVENT_SAMPLING;
+        uint32_t batched_modes = flags ^ (VIRTIO_PERF_EVENT_SAMPLING |
+                                          VIRTIO_PERF_EVENT_BATCH);
 
         g_assert_cmpint(vperf_event_is_valid(&hardware), ==,
-                        modes >= 1 && modes <= VIRTIO_PERF_EVENT_HOST);
+                        (modes >= 1 && modes <= VIRTIO_PERF_EVENT_HOST) ||
+                        (batched_modes >= 1 &&
+                         batched_modes < VIRTIO_PERF_EVENT_HOST));
         g_assert_cmpint(vperf_event_is_valid(&vcpu), ==, modes == 0);
     }
 }

@@ -6,7 +6,7 @@
 #include "client.h"
 #include "filler.h"
 
-/* Bounds the kernel memory of one peer's maps to 5 MiB. */
+/* Bounds the kernel memory of one peer's maps to 9 MiB. */
 #define MAX_VCPUS 1024
 #define LOG_INTERVAL_US G_USEC_PER_SEC
 
@@ -47,9 +47,16 @@ static void serve_probe(Call *call)
 static int open_event(pid_t thread, void *opaque, GError **error)
 {
     const Call *call = opaque;
+    const VPerfBrokerRequest *request = call->request;
+    const VPerfHost *host = &call->client->host;
 
-    return vperf_host_open(&call->client->host, &call->request->event,
-                           call->request->part, thread, error);
+    /* With two parts, a sample would need the other's value too. */
+    if (request->event.flags & VIRTIO_PERF_EVENT_BATCH &&
+        vperf_host_parts(host, &request->event) == 1) {
+        return filler_open_batching(host, &request->event, request->counter,
+                                    thread, error);
+    }
+    return vperf_host_open(host, &request->event, request->part, thread, error);
 }
 
 static void serve_open(Call *call)
@@ -62,6 +69,8 @@ static void serve_open(Call *call)
         vperf_host_probe(host);
     }
     if (require(call, vperf_event_is_valid(event), "for an undefined event") &&
+        require(call, request->counter < VIRTIO_PERF_MAX_COUNTERS,
+                "for a counter out of range") &&
         require(call, request->part < vperf_host_parts(host, event),
                 "for a core type that the host lacks") &&
         ceiling_allows(host, event, &call->advice, &call->error)) {

@@ -13,7 +13,11 @@ typedef struct FillerBinding {
     __u64 generation;
     __u32 vm;
     __u32 vcpu;
+    __u32 batch;    /* the index of its page */
 } FillerBinding;
+
+/* A batching event's attr.sig_data is its counter, and perhaps this. */
+#define FILLER_TAG_USER_ONLY (1 << 8)
 
 /* An event's index in its VM's perf event array. */
 static inline __u32 filler_event_index(__u32 vcpu, __u32 counter, __u32 part)

@@ -1,15 +1,16 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 /*
- * Answers a guest's doorbell inside KVM's exit handler, on the vCPU's thread.
- * This runs twice for each task switch of a guest that counts, and briefly for
- * each MMIO access of any VM. QEMU can write anything into a page at any time.
+ * Fills a guest's pages without leaving the kernel, on the vCPU's thread: the
+ * readings at a doorbell, and the batch at an overflow. A doorbell's program
+ * runs twice for each task switch of a guest that counts, and briefly for each
+ * exit of that kind by any VM. QEMU can write anything into a page at any time.
  */
+#include <stdbool.h>
 #include <linux/bpf.h>
 #include <bpf/bpf_helpers.h>
 
+#include "filler-kernel.h"
 #include "filler-maps.h"
-
-#define KVM_TRACE_MMIO_WRITE 2
 
 char LICENSE[] SEC("license") = "GPL";
 
@@ -74,29 +75,45 @@ static __always_inline long fill_reading(VPerfPage *page, void *events,
     return 0;
 }
 
-/* Leaving the sequence as it is sends the guest to QEMU for its snapshot. */
-static __always_inline void answer_doorbell(__u64 address)
+/* The present thread's place, and its VM's pages; NULL if it has none. */
+static __always_inline void *find_pages(FillerBinding **place)
 {
-    FillerBinding *binding;
-    void *pages, *events;
-    VPerfPage *page;
-    __u64 vm, armed_count;
+    FillerBinding *binding = bpf_task_storage_get(&bindings,
+                                                  bpf_get_current_task_btf(),
+                                                  NULL, 0);
+    __u64 vm;
 
-    binding = bpf_task_storage_get(&bindings, bpf_get_current_task_btf(), NULL,
-                                   0);
     if (!binding) {
-        return;
+        return NULL;
     }
     vm = binding->vm;
     if (vm >= FILLER_MAX_VMS || generations[vm] != binding->generation) {
-        return;
+        return NULL;
     }
-    pages = bpf_map_lookup_elem(&vm_pages, &binding->vm);
+    *place = binding;
+    return bpf_map_lookup_elem(&vm_pages, &binding->vm);
+}
+
+static __always_inline __u32 batch_time(void)
+{
+    return bpf_ktime_get_ns() >> VIRTIO_PERF_BATCH_TIME_SHIFT;
+}
+
+/* Leaving the sequence as it is sends the guest to QEMU for its snapshot. */
+static __always_inline void answer_doorbell(bool is_call, __u64 name)
+{
+    FillerBinding *binding;
+    void *pages = find_pages(&binding);
+    __u64 armed_count;
+    VPerfPage *page;
+    void *events;
+
     if (!pages) {
         return;
     }
     page = bpf_map_lookup_elem(pages, &binding->vcpu);
-    if (!page || page->doorbell != address || !address) {
+    if (!page || !name ||
+        name != (is_call ? page->guest.doorbell_call : page->doorbell)) {
         return;
     }
     events = bpf_map_lookup_elem(&vm_events, &binding->vm);
@@ -111,15 +128,26 @@ static __always_inline void answer_doorbell(__u64 address)
             return;
         }
     }
+    if (page->is_sampling) {
+        page->guest.batch_time = batch_time();
+    }
     page->guest.sequence++;
 }
 
-/* arm64, and x86 when it emulates the write: (type, length, address, value) */
+/* arm64: (pc, function, immediate) */
+SEC("raw_tp/kvm_hvc_arm64")
+int vperf_hvc(struct bpf_raw_tracepoint_args *context)
+{
+    answer_doorbell(true, (__u32)context->args[1]);
+    return 0;
+}
+
+/* x86, when it emulates the write: (type, length, address, value) */
 SEC("raw_tp/kvm_mmio")
 int vperf_mmio(struct bpf_raw_tracepoint_args *context)
 {
     if (context->args[0] == KVM_TRACE_MMIO_WRITE) {
-        answer_doorbell(context->args[2]);
+        answer_doorbell(false, context->args[2]);
     }
     return 0;
 }
@@ -128,6 +156,72 @@ int vperf_mmio(struct bpf_raw_tracepoint_args *context)
 SEC("raw_tp/kvm_fast_mmio")
 int vperf_fast_mmio(struct bpf_raw_tracepoint_args *context)
 {
-    answer_doorbell(context->args[0]);
+    answer_doorbell(false, context->args[0]);
     return 0;
+}
+
+/*
+ * perf takes no call chain of a guest. Comparing the addresses is only the
+ * second test, as its outcome would tell a guest where the host's kernel is.
+ */
+static __always_inline bool
+is_guest_address(void *context, const struct bpf_perf_event_data_kern *overflow)
+{
+    __u64 host_ip = overflow_host_ip(overflow), frame;
+
+    if ((__s64)host_ip < 0 &&
+        bpf_get_stack(context, &frame, sizeof(frame), 0) == 0) {
+        return true;
+    }
+    return overflow->data->ip != host_ip;
+}
+
+static __always_inline bool
+append_to_batch(void *context, const struct bpf_perf_event_data_kern *overflow)
+{
+    __u64 tag = overflow->event->attr.sig_data, ip = overflow->data->ip;
+    __u32 counter = tag % VIRTIO_PERF_MAX_COUNTERS, head;
+    struct bpf_perf_event_value reading;
+    FillerBinding *binding;
+    void *pages = find_pages(&binding);
+    VPerfPage *page, *batch;
+
+    /* QEMU must restart a throttled event; the guest can undo a skid. */
+    if (!pages || overflow->event->hw.interrupts == KERNEL_THROTTLED ||
+        (tag & FILLER_TAG_USER_ONLY && (__s64)ip < 0)) {
+        return false;
+    }
+    page = bpf_map_lookup_elem(pages, &binding->vcpu);
+    batch = bpf_map_lookup_elem(pages, &binding->batch);
+    if (!page || !batch || !((page->quiet >> counter) & 1)) {
+        return false;
+    }
+    head = page->guest.batch_head;
+    if ((__s32)(page->batch_limit - head) <= 0 ||
+        bpf_perf_prog_read_value(context, &reading, sizeof(reading))) {
+        return false;
+    }
+    batch->batch.samples[head % VIRTIO_PERF_BATCH_SIZE] =
+        (struct virtio_perf_batched_sample) {
+            .value = page->bases[counter].value + reading.counter,
+            .ip = ip,
+            .time = batch_time(),
+            .counter = counter,
+        };
+    page->guest.batch_head = head + 1;
+    return true;
+}
+
+/*
+ * Returns whether the sample goes to the event's ring, and so to QEMU. One that
+ * has skidded into the host goes nowhere, and the guest misses a deadline.
+ */
+SEC("perf_event")
+int vperf_overflow(void *context)
+{
+    const struct bpf_perf_event_data_kern *overflow =
+        bpf_cast_to_kern_ctx(context);
+
+    return is_guest_address(context, overflow) &&
+           !append_to_batch(context, overflow);
 }

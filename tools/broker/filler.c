@@ -3,6 +3,8 @@
 #include <bpf/libbpf.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/perf_event.h>
+#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include "filler.h"
@@ -54,27 +56,56 @@ bool filler_load(GError **error)
 
 static void detach(void)
 {
+    g_clear_pointer(&program->links.vperf_hvc, bpf_link__destroy);
     g_clear_pointer(&program->links.vperf_mmio, bpf_link__destroy);
     g_clear_pointer(&program->links.vperf_fast_mmio, bpf_link__destroy);
+}
+
+static bool attach_one(const struct bpf_program *doorbell,
+                       struct bpf_link **link, GError **error)
+{
+    *link = bpf_program__attach(doorbell);
+    if (!*link) {
+        fail(error, "attach to KVM's tracepoints", errno, "load KVM");
+        detach();
+    }
+    return *link;
 }
 
 /* Only while a VM needs it: it costs other VMs time, and pins KVM's module. */
 static bool attach(GError **error)
 {
-    program->links.vperf_mmio = bpf_program__attach(program->progs.vperf_mmio);
-    if (!program->links.vperf_mmio) {
-        return fail(error, "attach to kvm_mmio", errno, "load KVM");
-    }
-#ifdef __x86_64__
-    program->links.vperf_fast_mmio =
-        bpf_program__attach(program->progs.vperf_fast_mmio);
-    if (!program->links.vperf_fast_mmio) {
-        fail(error, "attach to kvm_fast_mmio", errno, "load KVM");
-        detach();
-        return false;
-    }
+#ifdef __aarch64__
+    return attach_one(program->progs.vperf_hvc, &program->links.vperf_hvc,
+                      error);
+#else
+    return attach_one(program->progs.vperf_mmio, &program->links.vperf_mmio,
+                      error) &&
+           attach_one(program->progs.vperf_fast_mmio,
+                      &program->links.vperf_fast_mmio, error);
 #endif
-    return true;
+}
+
+int filler_open_batching(const VPerfHost *host, const VPerfEvent *event,
+                         unsigned counter, pid_t thread, GError **error)
+{
+    bool user_only = !(event->flags & VIRTIO_PERF_EVENT_KERNEL);
+    int fd;
+
+    if (!program) {
+        return vperf_host_open(host, event, 0, thread, error);
+    }
+    fd = vperf_host_open_unfiltered(host, event, counter |
+                                    (user_only ? FILLER_TAG_USER_ONLY : 0),
+                                    thread, error);
+    /* Unlike a link, this cannot be undone, and it outlives the broker. */
+    if (fd >= 0 && ioctl(fd, PERF_EVENT_IOC_SET_BPF,
+                         bpf_program__fd(program->progs.vperf_overflow))) {
+        fail(error, "filter the event's samples", errno, "restart it");
+        close(fd);
+        return -1;
+    }
+    return fd;
 }
 
 static bool take_index(FillerVm *vm, GError **error)
@@ -204,6 +235,7 @@ bool filler_bind_vcpu(FillerVm *vm, unsigned vcpu, int thread_pidfd,
         .generation = vm->generation,
         .vm = vm->index,
         .vcpu = vcpu,
+        .batch = VPERF_BATCH_INDEX(vm->vcpus, vcpu),
     };
 
     return !bpf_map_update_elem(bpf_map__fd(program->maps.bindings),

@@ -13,6 +13,10 @@ typedef struct FillerVm FillerVm;
 /* Call once. If it fails, so does each filler_vm_new(), with the cause. */
 bool filler_load(GError **error);
 
+/* vperf_host_open() for a one-part event whose samples may be batched. */
+int filler_open_batching(const VPerfHost *host, const VPerfEvent *event,
+                         unsigned counter, pid_t thread, GError **error);
+
 /* Returns a descriptor of VPERF_PAGES_SIZE(vcpus) bytes to map, or -1. */
 int filler_create_pages(unsigned vcpus, GError **error);
 

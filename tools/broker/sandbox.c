@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/bpf.h>
+#include <linux/perf_event.h>
 #include <sched.h>
 #include <seccomp.h>
 #include <sys/mman.h>
@@ -89,6 +90,8 @@ static bool add_rules(scmp_filter_ctx filter)
     }
     return allow_if(filter, SCMP_SYS(openat), 2, O_ACCMODE | O_CREAT | O_TRUNC,
                     O_RDONLY) &&
+           allow_if(filter, SCMP_SYS(ioctl), 1, UINT32_MAX,
+                    PERF_EVENT_IOC_SET_BPF) &&
            allow_if(filter, SCMP_SYS(mmap), 2, PROT_EXEC, 0) &&
            allow_if(filter, SCMP_SYS(mprotect), 2, PROT_EXEC, 0) &&
            allow_if(filter, SCMP_SYS(clone), 0, CLONE_THREAD, CLONE_THREAD) &&

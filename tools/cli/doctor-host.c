@@ -76,7 +76,8 @@ static void check_event(VPerfBroker *broker, const VPerfHost *host,
     }
     for (unsigned part = 0; part < vperf_host_parts(host, &event); part++) {
         int fd = broker ?
-                 vperf_broker_open(broker, &event, part, gettid(), &error) :
+                 vperf_broker_open(broker, &event, 0, part, gettid(),
+                                   &error) :
                  vperf_host_open(host, &event, part, gettid(), &error);
 
         if (fd < 0) {

@@ -13,6 +13,8 @@
 
 /* The device can announce a sample by NMI while interrupts are masked. */
 #define VIRTIO_PERF_F_NMI		0
+/* The device can leave samples in shared memory, with no interrupt. */
+#define VIRTIO_PERF_F_BATCH		1
 /* The device has a clock that the driver can read. */
 #define VIRTIO_PERF_F_CLOCK		4
 
@@ -68,6 +70,7 @@ struct virtio_perf_config {
 #define VIRTIO_PERF_EVENT_KERNEL	(1 << 1)
 #define VIRTIO_PERF_EVENT_HOST		(1 << 2)
 #define VIRTIO_PERF_EVENT_SAMPLING	(1 << 3)
+#define VIRTIO_PERF_EVENT_BATCH		(1 << 4)
 
 struct virtio_perf_event {
 	__le32 type;
@@ -92,6 +95,9 @@ struct virtio_perf_event {
 #define VIRTIO_PERF_S_CANNOT_COUNT	4
 #define VIRTIO_PERF_S_LIMIT		5
 
+/* Samples after the first may go to the batch. */
+#define VIRTIO_PERF_PERIOD_BATCH	(1 << 0)
+
 /* Every request has this size; bytes that its operation leaves out are 0. */
 struct virtio_perf_request {
 	__le16 op;
@@ -109,6 +115,7 @@ struct virtio_perf_request {
 		struct {
 			__le64 deadline;
 			__le64 period;
+			__le64 flags;
 		} set_period;
 		__u8 payload[24];
 	};
@@ -158,6 +165,8 @@ struct virtio_perf_clock {
 
 /* The device has stretched the period to stay within its rate. */
 #define VIRTIO_PERF_SAMPLE_THROTTLED	(1 << 0)
+/* The next samples of this counter may go to the batch. */
+#define VIRTIO_PERF_SAMPLE_BATCHING	(1 << 1)
 
 #define VIRTIO_PERF_NO_HOST_CPU		0xffffffff
 
@@ -174,7 +183,7 @@ struct virtio_perf_sample {
 	__le64 ip;		/* the guest's in every context, or 0 */
 };
 
-/* Shared memory: one page for each vCPU */
+/* Shared memory: a counter page for each vCPU, and then a batch for each */
 
 #define VIRTIO_PERF_STATE_CLOSED	0
 #define VIRTIO_PERF_STATE_OPEN		1
@@ -192,9 +201,29 @@ struct virtio_perf_page {
 	__le32 sequence;
 	__le32 nmi_count;
 	struct virtio_perf_sample nmi_sample;
-	__le64 reserved[2];
+	__le32 doorbell_call;	/* arm64: an SMCCC function ID, or 0 */
+	__le32 batch_head;	/* samples put into the batch so far */
+	__le32 batch_time;	/* of this snapshot */
+	__le32 reserved;
 	struct virtio_perf_reading readings[VIRTIO_PERF_MAX_COUNTERS];
 	/* The rest of the page is the device's own. */
+};
+
+#define VIRTIO_PERF_BATCH_SIZE		128
+/* The batch's times count units of 16 ns, and wrap. */
+#define VIRTIO_PERF_BATCH_TIME_SHIFT	4
+
+struct virtio_perf_batched_sample {
+	__le64 value;
+	__le64 ip;
+	__le32 time;
+	__le16 counter;
+	__le16 reserved;
+};
+
+/* A ring, at the start of a page of its own. */
+struct virtio_perf_batch {
+	struct virtio_perf_batched_sample samples[VIRTIO_PERF_BATCH_SIZE];
 };
 
 #endif /* _LINUX_VIRTIO_PERF_H */

@@ -44,8 +44,8 @@ static void assert_thread_refused(VPerfBroker *broker, pid_t thread)
 {
     g_autoptr(GError) error = NULL;
 
-    g_assert_cmpint(vperf_broker_open(broker, &vcpu_clock, 0, thread, &error),
-                    ==, -1);
+    g_assert_cmpint(vperf_broker_open(broker, &vcpu_clock, 0, 0, thread,
+                                      &error), ==, -1);
     g_assert_error(error, VPERF_ERROR, VIRTIO_PERF_S_DENIED);
     g_clear_error(&error);
     g_assert_false(vperf_broker_bind_vcpu(broker, 0, thread, &error));
@@ -60,8 +60,8 @@ static void test_only_own_threads(void)
 
     vperf_host_probe(&host);
     g_assert_cmpint(vperf_host_open(&host, &vcpu_clock, 0, 0, NULL), ==, -1);
-    g_assert_cmpint(vperf_broker_open(broker, &vcpu_clock, 0, gettid(), NULL),
-                    >=, 0);
+    g_assert_cmpint(vperf_broker_open(broker, &vcpu_clock, 0, 0, gettid(),
+                                      NULL), >=, 0);
     start_filler(broker);
     g_assert_true(vperf_broker_bind_vcpu(broker, 0, gettid(), NULL));
 
@@ -132,7 +132,7 @@ static void test_takes_back_pages(void)
 /* Returns an epoll set, which lists the event for as long as anyone has it. */
 static int leave_event_with(VPerfBroker *broker, unsigned counter)
 {
-    int event = vperf_broker_open(broker, &vcpu_clock, 0, gettid(), NULL);
+    int event = vperf_broker_open(broker, &vcpu_clock, 0, 0, gettid(), NULL);
     int watcher = epoll_create1(0);
     struct epoll_event nothing = { 0 };
 

@@ -1,0 +1,147 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/*
+ * Telling the device when to sample.
+ *
+ * Each counter has one alarm in the device, which must not ring later than
+ * the earliest deadline of its events. Setting it costs an exit to the VMM, so
+ * it is left alone when it is merely early: most time slices end before it
+ * rings, and a ring that no event is due for only sets it anew.
+ */
+#include "pmu.h"
+
+/* An alarm that is late by the usual skid of an interrupt is on time. */
+#define MAX_SKID	2048
+/* After this many rings, setting an alarm adds little to their cost. */
+#define SETTLED_RINGS	32
+
+void vperf_alarm_rang(struct vperf_cpu *cpu, const struct virtio_perf_sample *sample)
+{
+	unsigned int id = le16_to_cpu(sample->counter);
+	struct vperf_alarm *alarm = &cpu->alarms[id];
+	u64 value = le64_to_cpu(sample->value);
+
+	if (value <= alarm->set_at || value < alarm->rang_at || !(cpu->used & BIT_ULL(id)))
+		return;
+
+	alarm->rings++;
+	alarm->rang_at = value;
+	alarm->period = le64_to_cpu(sample->period);
+	alarm->next = value + alarm->period;
+	alarm->throttled = sample->flags & VIRTIO_PERF_SAMPLE_THROTTLED;
+	cpu->throttled_samples += alarm->throttled;
+	cpu->alarms_due |= BIT_ULL(id);
+	cpu->just_sampled |= BIT_ULL(id);
+	if (sample->flags & VIRTIO_PERF_SAMPLE_BATCHING) {
+		cpu->quiet |= BIT_ULL(id);
+		vperf_batch_collect_soon();
+	}
+}
+
+static void set_alarm(struct vperf_cpu *cpu, unsigned int id, u64 deadline, u64 period,
+		      bool may_batch)
+{
+	struct virtio_perf_request request = {
+		.op = cpu_to_le16(VIRTIO_PERF_OP_SET_PERIOD),
+		.counter = cpu_to_le16(id),
+		.set_period.deadline = cpu_to_le64(deadline),
+		.set_period.period = cpu_to_le64(period),
+		.set_period.flags = cpu_to_le64(may_batch ? VIRTIO_PERF_PERIOD_BATCH : 0),
+	};
+
+	if (vperf_link_request(&cpu->link, &request))
+		return;
+
+	cpu->quiet &= ~BIT_ULL(id);
+	cpu->alarms[id] = (struct vperf_alarm) {
+		.next = deadline,
+		.set_at = le64_to_cpu(cpu->link.page->readings[id].value),
+		.may_batch = may_batch,
+	};
+}
+
+static u64 allowed_skid(const struct vperf_leg *leg)
+{
+	return min_t(u64, leg->period / 16, MAX_SKID);
+}
+
+static void set_alarm_for(struct vperf_cpu *cpu, const struct vperf_event *ve,
+			  const struct vperf_leg *leg, bool may_batch)
+{
+	/* An overdue period may have ended before this counter began. */
+	u64 deadline = max_t(s64, leg->deadline, leg->value + 1);
+	u64 period = vperf_wanted_period(ve, leg);
+
+	/*
+	 * An event that is refreshed after each sample is off for much the same
+	 * stretch each time. Allow for that, and the alarm stays right.
+	 */
+	if (atomic_read(&ve->event->event_limit) == 1 && leg->gap && leg->gap < period / 16) {
+		deadline += allowed_skid(leg) / 2;
+		period += leg->gap;
+	}
+	set_alarm(cpu, leg->counter->id, deadline, period, may_batch);
+}
+
+static bool is_good_enough(const struct vperf_cpu *cpu, const struct vperf_event *ve,
+			   const struct vperf_leg *leg, bool may_batch)
+{
+	const struct vperf_alarm *alarm = &cpu->alarms[leg->counter->id];
+	bool just_rang = cpu->just_sampled & leg->bit;
+	s64 late = alarm->next - leg->deadline;
+	u64 least = leg->counter->min_period;
+
+	if (!alarm->next || (alarm->may_batch != may_batch && (just_rang || !may_batch)))
+		return false;
+	/* A wasted ring costs more than setting the alarm, and a quiet one goes unheard. */
+	if (late < -(s64)vperf_early_margin(ve, leg))
+		return !just_rang && !(cpu->quiet & leg->bit) &&
+		       alarm->next - leg->value > 2 * leg->last_run;
+	if (!just_rang)
+		return late <= (s64)(ve->event->attr.freq ? leg->period / 8 : allowed_skid(leg));
+	/* The margins are for a period that is still moving. */
+	if (ve->event->attr.freq && alarm->rings >= SETTLED_RINGS && !alarm->throttled &&
+	    abs(late) > leg->period / 16)
+		return false;
+	/* A steady lateness leaves the distance between samples as it is. */
+	return late <= (s64)(leg->period / 8) || alarm->throttled ||
+	       (leg->period < least && alarm->period <= least);
+}
+
+static void check_alarm(struct vperf_cpu *cpu, unsigned int id)
+{
+	struct vperf_event *ve, *first_ve = NULL;
+	struct vperf_leg *first = NULL;
+	unsigned int sharers = 0;
+	bool may_batch;
+
+	list_for_each_entry(ve, &cpu->added, node) {
+		for_each_leg(leg, ve) {
+			if (leg->bit != BIT_ULL(id) || ve->phase != VPERF_RUNNING)
+				continue;
+			sharers++;
+			if (!first || (s64)(leg->deadline - first->deadline) < 0) {
+				first = leg;
+				first_ve = ve;
+			}
+		}
+	}
+	if (!first) {
+		if (cpu->just_sampled & BIT_ULL(id))
+			set_alarm(cpu, id, 0, 0, false);
+		return;
+	}
+
+	/* Events that share an alarm need it moved after each ring. */
+	may_batch = sharers == 1 && vperf_counter_has_batch(first->counter) &&
+		    vperf_event_can_batch(first_ve->event);
+	if (!is_good_enough(cpu, first_ve, first, may_batch))
+		set_alarm_for(cpu, first_ve, first, may_batch);
+}
+
+void vperf_set_alarms(struct vperf_cpu *cpu)
+{
+	for (u64 due = cpu->alarms_due; due; due &= due - 1)
+		check_alarm(cpu, __ffs64(due));
+	cpu->alarms_due = 0;
+	cpu->just_sampled = 0;
+}
