@@ -40,7 +40,7 @@ class Cost:
     samples: int | None = None
 
 
-def _figures(result: Result) -> dict[str, int]:
+def figures(result: Result) -> dict[str, int]:
     return {name: int(value) for name, value in re.findall(r"(\w+)=(\d+)", result.stdout)}
 
 
@@ -70,14 +70,14 @@ class Subject:
 
     def _time(self, row: Row, with_events: bool) -> dict[str, int]:
         result = self._machine.run(self._words(row, with_events))
-        figures = _figures(result)
-        if "nanoseconds" not in figures:
+        found = figures(result)
+        if "nanoseconds" not in found:
             raise RigError(f"the workload failed: {result.stderr}")
         if with_events and row.under == "stat":
             _verify_counts(result.stderr)
         if with_events and row.under == "record":
-            figures["samples"] = self._count_samples(figures["nanoseconds"])
-        return figures
+            found["samples"] = self._count_samples(found["nanoseconds"])
+        return found
 
     def _count_samples(self, nanoseconds: int) -> int:
         listing = self._machine.run(["perf", "report", "--stats", "-i", RECORD_FILE]).stdout
@@ -88,7 +88,7 @@ class Subject:
         return total
 
     def cost(self, row: Row) -> Cost:
-        if row.command:
+        if row.workload == "command":
             # Brings the command's files into memory.
             self._time(row, with_events=False)
         baseline = statistics.median(
@@ -110,7 +110,7 @@ class Subject:
         counter = ["virtio-perf-bench-exits", str(self._guest.qemu_pid)]
         counter += ["in-guest", self._guest.name, "env", "BENCH_MARKS=1"]
         without, with_events = (
-            _figures(self._host.run([*counter, *self._words(row, events)]))
+            figures(self._host.run([*counter, *self._words(row, events)]))
             for events in (False, True)
         )
         cost.exits, cost.user_exits = (

@@ -7,3 +7,9 @@ executable('virtio-perf-bench',
 
 executable('virtio-perf-bench-exits', 'exits.c',
            install: true, install_tag: 'tests')
+
+foreach name : ['bystander', 'vcpus']
+  executable('virtio-perf-bench-' + name, name + '.c', 'vmm.c',
+             dependencies: [vperf, dependency('threads')],
+             install: true, install_tag: 'tests')
+endforeach

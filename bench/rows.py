@@ -32,6 +32,7 @@ ROWS = (
         workload="switch-threads",
         events=1,
         size=1000,
+        command="500",
     ),
     Row("read-1", "read(), 1 event", 1, "read", 1, 2000),
     Row("read-4", "read(), group of 4", 2, "read", 4, 2000),

@@ -13,7 +13,7 @@
 #include "workloads.h"
 
 #define WARM_UP_OPERATIONS 20
-#define THREADS 500
+#define THREADS_MAX 1000
 #define THREAD_STACK_BYTES (256L * 1024)
 /* Long enough that the row measures switches, not samples. */
 #define THREAD_PERIOD 10000000
@@ -119,15 +119,19 @@ static void run_laps(Runner *first, long laps)
 /* One operation: a switch between two threads that each sample themselves. */
 long run_switch_threads(const Job *job)
 {
-    static Runner runners[THREADS];
+    static Runner runners[THREADS_MAX];
+    int threads = job->command[0] ? atoi(job->command[0]) : 0;
     pthread_attr_t attributes;
     long switches;
 
+    if (threads < 2 || threads > THREADS_MAX) {
+        errx(EXIT_FAILURE, "give a number of threads, 2 to %d", THREADS_MAX);
+    }
     pthread_attr_init(&attributes);
     pthread_attr_setstacksize(&attributes, THREAD_STACK_BYTES);
-    for (int i = 0; i < THREADS; i++) {
+    for (int i = 0; i < threads; i++) {
         runners[i].job = job;
-        runners[i].next = &runners[(i + 1) % THREADS];
+        runners[i].next = &runners[(i + 1) % threads];
         sem_init(&runners[i].turn, 0, 0);
         if (i && pthread_create(&runners[i].thread, &attributes,
                                 pass_the_baton, &runners[i])) {
@@ -139,11 +143,11 @@ long run_switch_threads(const Job *job)
     run_laps(&runners[0], 2);
     stopwatch_start();
     switches = switches_so_far();
-    run_laps(&runners[0], (job->size + THREADS - 1) / THREADS);
+    run_laps(&runners[0], (job->size + threads - 1) / threads);
     switches = switches_so_far() - switches;
     stopwatch_stop();
 
-    for (int i = 0; job->events && i < THREADS; i++) {
+    for (int i = 0; job->events && i < threads; i++) {
         event_verify(user_instructions, runners[i].fd, false);
     }
     return switches;

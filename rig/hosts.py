@@ -185,8 +185,7 @@ def _emulated_hardware(
         images=images.for_host(arch, kernel, packages),
         smp=cpus,
         memory_mib=memory_mib,
-        # It is what makes arm64 count instructions; x86 has no PMU to gain from it.
-        icount=icount if arch == ARM64 else None,
+        icount=icount,
         shares={str(IMAGES): "ro,cache=loose,access=any", **({str(SHARE): "rw"} if share else {})},
         qemu_args=["-M", "virtualization=on"] if arch == ARM64 else [],
         kernel_args=kernel_args,
@@ -203,6 +202,7 @@ def start_host(
     cpus: int = 1,
     memory_mib: int = 4096,
     icount: str | None = DEFAULT_ICOUNT,
+    x86_icount: bool = False,
     kernel: str = DEFAULT_KERNEL,
     kernel_args: Sequence[str] = (),
 ) -> Host:
@@ -212,6 +212,8 @@ def start_host(
         raise RigError(f"this machine has no KVM for {chosen.name}; use --host emulated")
 
     if kind == "emulated":
+        # It is what makes arm64 count instructions; x86 gains only a clock that does.
+        icount = icount if chosen == ARM64 or x86_icount else None
         hardware = _emulated_hardware(
             chosen, kernel, packages, cpus, memory_mib, icount, share, kernel_args
         )

@@ -71,6 +71,8 @@ def parse() -> argparse.Namespace:
     bench.add_argument("--rows", metavar="GLOB,...", help="only these rows")
     bench.add_argument("--peers", metavar="NAME,...", help="only these peers")
     bench.add_argument("--no-exits", action="store_true", help="skip the pass that counts exits")
+    bench.add_argument("--chart", metavar="FILE", help="also draw an SVG file in the checkout")
+    bench.add_argument("--scale", action="store_true", help="measure many vCPUs, tasks and guests")
     bench.add_argument("--list", action="store_true", help="name the rows and peers")
 
     build = commands.add_parser("build", help="build without running anything")

@@ -4,11 +4,14 @@
 from __future__ import annotations
 
 import argparse
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import asdict
 from fnmatch import fnmatch
+from pathlib import Path
 
-from bench import report
+from bench import chart, report, scale
 from bench.measure import Subject
 from bench.rows import ROWS, Row
 
@@ -61,7 +64,18 @@ def _measure_peer(
                 results[row][peer] = cost
 
 
+def _show_scale(arguments: argparse.Namespace) -> int:
+    results, unit = scale.measure(arguments.host), report.UNITS[arguments.host]
+    if arguments.json:
+        print(json.dumps({"unit": unit, "series": list(map(asdict, results))}, indent=2))
+    else:
+        print(scale.as_table(results, unit))
+    return 0
+
+
 def main(arguments: argparse.Namespace) -> int:
+    if arguments.scale:
+        return _show_scale(arguments)
     if arguments.list:
         print(*(f"{row.name:<18}{row.title}" for row in ROWS), sep="\n")
         print(f"\nPeers: {', '.join(PEERS)}")
@@ -83,5 +97,7 @@ def main(arguments: argparse.Namespace) -> int:
                     costs.setdefault(peer, str(error).splitlines()[0])
 
     print((report.as_json if arguments.json else report.as_table)(results, arguments.host))
+    if arguments.chart:
+        Path(arguments.chart).write_text(chart.as_svg(results, arguments.host))
     failed = any(isinstance(cost, str) for costs in results.values() for cost in costs.values())
     return 1 if failed else 0
