@@ -15,7 +15,7 @@ KERNELS = ("6.1", "6.12", "7.3")
 DEFAULT_KERNEL = "6.12"
 SUITES = ("lint", "unit", "fuzz", "qtest", "system")
 # These run only when they are named.
-EXTRA_SUITES = ("qtest-newest",)
+EXTRA_SUITES = ("qtest-newest", "libvirt")
 TARGETS = ("programs", "module", "qemu")
 
 

@@ -75,12 +75,13 @@ def _qtest_newest(tally: Tally, words: list[str]) -> None:
     _qtest(tally, words, NEWEST)
 
 
-def _system(tally: Tally, words: list[str]) -> None:
+def _system(tally: Tally, words: list[str], directory: str = "tests/system") -> None:
     # Each worker boots machines of its own, which a few chosen tests would not repay.
     workers = 0 if words else min(4, len(os.sched_getaffinity(0)))
     with tempfile.TemporaryDirectory() as scratch:
         report = Path(scratch, "report.xml")
         command = ["python3", "-m", "pytest", f"--junit-xml={report}", "--durations=5"]
+        command += [f"--override-ini=testpaths={directory}"]
         command += [f"--numprocesses={workers}", "--dist=loadfile", *words]
         status = subprocess.run(command, cwd=SOURCE, check=False).returncode
         cases = list(ElementTree.parse(report).iter("testcase")) if report.exists() else []
@@ -93,6 +94,10 @@ def _system(tally: Tally, words: list[str]) -> None:
         tally.record("pytest", False, f"it ended with status {status}")
 
 
+def _libvirt(tally: Tally, words: list[str]) -> None:
+    _system(tally, words, "tests/libvirt")
+
+
 RUNNERS: dict[str, Callable[[Tally, list[str]], None]] = {
     "lint": lint.run_all,
     "unit": _unit,
@@ -100,6 +105,7 @@ RUNNERS: dict[str, Callable[[Tally, list[str]], None]] = {
     "qtest": _qtest,
     "qtest-newest": _qtest_newest,
     "system": _system,
+    "libvirt": _libvirt,
 }
 
 

@@ -1,0 +1,57 @@
+# SPDX-License-Identifier: GPL-2.0-or-later
+"""patches/libvirt, by libvirt's own tests."""
+
+import pytest
+
+from rig import libvirt
+from rig.steps import run
+
+XML_TESTS = """
+    domaincapstest genericxml2xmltest qemuhotplugtest qemusecuritytest qemuxmlconftest virschematest
+""".split()
+MOCKS = """
+    domaincapsmock qemucpumock qemuhotplugmock qemuxml2argvmock virhostdevmock virnumamock virpcimock
+    virprocessmock virrandommock
+""".split()
+# They are meant to touch nothing of the machine, and this sees to it.
+CONFINED = """
+    [ ! -e /dev/kvm ] || mount --bind /dev/null /dev/kvm
+    exec setpriv --reuid=nobody --regid=nogroup --clear-groups "$@"
+"""
+
+
+@pytest.fixture(scope="module")
+def built():
+    programs = [f"tests/{name}" for name in XML_TESTS]
+    mocks = [f"tests/lib{name}.so" for name in MOCKS]
+    directory = libvirt.build("src/virt-aa-helper", *programs, *mocks)
+    # The tests keep their scratch files beside themselves.
+    (directory / "tests").chmod(0o1777)
+    return directory
+
+
+def run_test(built, program):
+    environment = ["env", "LC_ALL=C", "HOME=/tmp", f"abs_top_builddir={built}"]
+    unshare = ["unshare", "--mount", "--propagation=unchanged"]
+    run(*unshare, "sh", "-ec", CONFINED, "sh", *environment, program, cwd=built)
+
+
+@pytest.mark.parametrize("name", XML_TESTS)
+def test_libvirts_own_tests_pass(built, name):
+    run_test(built, built / "tests" / name)
+
+
+def test_virt_aa_helpers_own_tests_pass(built):
+    run_test(built, libvirt.TREE / "tests/virt-aa-helper-test")
+
+
+@pytest.mark.parametrize("suite", [libvirt.STABLE_SUITE, libvirt.NEWEST_SUITE])
+def test_git_am_applies_it(suite, tmp_path):
+    tree = tmp_path / "libvirt"
+    libvirt.unpack(suite, tree)
+    git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.org", "-c", "gc.auto=0"]
+    run(*git, "init", cwd=tree)
+    run(*git, "add", "docs", "src", "tests/*.c", "tests/virt-aa-helper-test", cwd=tree)
+    run(*git, "commit", "--message=Debian", cwd=tree)
+    run(*git, "am", "--whitespace=error", *libvirt.series(), cwd=tree)
+    assert int(run(*git, "rev-list", "--count", "HEAD", cwd=tree)) == 1 + len(libvirt.series())
