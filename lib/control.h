@@ -23,6 +23,8 @@
 #define VPERF_CONTROL_STATUS "status"
 /* Reads the present policy's file again. */
 #define VPERF_CONTROL_RELOAD "reload"
+/* The reply comes with a stream to the guest's agent; see agent-stream.h. */
+#define VPERF_CONTROL_AGENT "agent"
 
 #define VPERF_CONTROL_MAX_REPLY 65536
 

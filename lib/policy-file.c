@@ -37,6 +37,15 @@ bool vperf_policy_fail(GError **error, unsigned line, const char *format, ...)
     return false;
 }
 
+void vperf_policy_report(GError **error, const char *path, GError *cause)
+{
+    if (cause->code) {
+        g_propagate_prefixed_error(error, cause, "%s:%d: ", path, cause->code);
+    } else {
+        g_propagate_prefixed_error(error, cause, "%s: ", path);
+    }
+}
+
 static bool fail_to_read(GError **error)
 {
     return vperf_policy_fail(error, 0, "cannot read the policy: %s",
@@ -123,6 +132,20 @@ const VPerfEntry *vperf_section_require(const VPerfSection *section,
         return NULL;
     }
     return entry;
+}
+
+bool vperf_section_flag(const VPerfSection *section, const char *key,
+                        bool *flag, GError **error)
+{
+    const VPerfEntry *entry = vperf_section_get(section, key);
+
+    *flag = entry && !g_ascii_strcasecmp(entry->value, "true");
+    if (entry && !*flag && g_ascii_strcasecmp(entry->value, "false")) {
+        return vperf_policy_fail(error, entry->line, "\"%s\" must be true or "
+                                 "false, not \"%.40s\"", entry->key,
+                                 entry->value);
+    }
+    return true;
 }
 
 static bool check_word(const char *word, unsigned line, GError **error)
@@ -359,10 +382,9 @@ static bool read_line(Reader *reader, const char *start, size_t size,
                         : read_entry(reader, text, error);
 }
 
-bool vperf_policy_read_sections(VPerfPolicy *policy, const char *text,
-                                size_t size,
-                                const VPerfSectionKind *const *kinds,
-                                GError **error)
+GPtrArray *vperf_sections_read(const char *text, size_t size,
+                               const VPerfSectionKind *const *kinds,
+                               GError **error)
 {
     g_autoptr(GPtrArray) sections =
         g_ptr_array_new_with_free_func(section_free);
@@ -380,9 +402,23 @@ bool vperf_policy_read_sections(VPerfPolicy *policy, const char *text,
 
         reader.line++;
         if (!read_line(&reader, start, length, error)) {
-            return false;
+            return NULL;
         }
         offset += length + 1;
+    }
+    return g_steal_pointer(&sections);
+}
+
+bool vperf_policy_read_sections(VPerfPolicy *policy, const char *text,
+                                size_t size,
+                                const VPerfSectionKind *const *kinds,
+                                GError **error)
+{
+    g_autoptr(GPtrArray) sections = vperf_sections_read(text, size, kinds,
+                                                        error);
+
+    if (!sections) {
+        return false;
     }
     for (unsigned i = 0; i < sections->len; i++) {
         const VPerfSection *section = sections->pdata[i];

@@ -16,6 +16,9 @@ GQuark vperf_policy_error_quark(void);
 bool vperf_policy_fail(GError **error, unsigned line, const char *format, ...)
     G_GNUC_PRINTF(3, 4);
 
+/* Passes such an error on, with the path and the line before its text. */
+void vperf_policy_report(GError **error, const char *path, GError *cause);
+
 typedef struct VPerfEntry {
     unsigned line;
     const char *key;
@@ -42,7 +45,12 @@ struct VPerfSection {
 /* Reads a regular file of a policy's size, and never waits for a writer. */
 GBytes *vperf_policy_read_file(const char *path, GError **error);
 
-/* Gives each section to its kind's parser. The kinds end with NULL. */
+/* Returns the VPerfSections. The kinds end with NULL. */
+GPtrArray *vperf_sections_read(const char *text, size_t size,
+                               const VPerfSectionKind *const *kinds,
+                               GError **error);
+
+/* Also gives each section to its kind's parser. */
 bool vperf_policy_read_sections(VPerfPolicy *policy, const char *text,
                                 size_t size,
                                 const VPerfSectionKind *const *kinds,
@@ -53,6 +61,10 @@ const VPerfEntry *vperf_section_get(const VPerfSection *section,
                                     const char *key);
 const VPerfEntry *vperf_section_require(const VPerfSection *section,
                                         const char *key, GError **error);
+
+/* False unless the section sets it. */
+bool vperf_section_flag(const VPerfSection *section, const char *key,
+                        bool *flag, GError **error);
 
 /* A NULL entry is an empty list. */
 GStrv vperf_entry_list(const VPerfEntry *entry, GError **error);

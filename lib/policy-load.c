@@ -99,18 +99,8 @@ static const VPerfSectionKind events_section = {
 static bool parse_scope(VPerfPolicy *policy, const VPerfSection *section,
                         GError **error)
 {
-    const VPerfEntry *entry = vperf_section_get(section, "hypervisor");
-
-    if (!entry || !g_ascii_strcasecmp(entry->value, "false")) {
-        return true;
-    }
-    if (g_ascii_strcasecmp(entry->value, "true")) {
-        return vperf_policy_fail(error, entry->line, "\"%s\" must be true or "
-                                 "false, not \"%.40s\"", entry->key,
-                                 entry->value);
-    }
-    policy->hypervisor = true;
-    return true;
+    return vperf_section_flag(section, "hypervisor", &policy->hypervisor,
+                              error);
 }
 
 static const VPerfSectionKind scope_section = {
@@ -172,15 +162,6 @@ static const VPerfSectionKind *const section_kinds[] = {
     &scope_section, &limits_section, NULL
 };
 
-static void report(GError **error, const char *path, GError *cause)
-{
-    if (cause->code) {
-        g_propagate_prefixed_error(error, cause, "%s:%d: ", path, cause->code);
-    } else {
-        g_propagate_prefixed_error(error, cause, "%s: ", path);
-    }
-}
-
 VPerfPolicy *vperf_policy_parse(const char *path, const char *text, size_t size,
                                 const char *host_model, GError **error)
 {
@@ -194,7 +175,7 @@ VPerfPolicy *vperf_policy_parse(const char *path, const char *text, size_t size,
     policy->limits = default_limits;
     if (!vperf_policy_read_sections(policy, text, size, section_kinds,
                                     &cause)) {
-        report(error, path, cause);
+        vperf_policy_report(error, path, cause);
         return NULL;
     }
     return g_steal_pointer(&policy);
@@ -212,7 +193,7 @@ VPerfPolicy *vperf_policy_load(const char *path, GError **error)
     }
     content = vperf_policy_read_file(path, &cause);
     if (!content) {
-        report(error, path, cause);
+        vperf_policy_report(error, path, cause);
         return NULL;
     }
     return vperf_policy_parse(path, g_bytes_get_data(content, NULL),

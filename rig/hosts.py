@@ -5,6 +5,7 @@ from __future__ import annotations
 
 import itertools
 import os
+import shlex
 import shutil
 import signal
 import tempfile
@@ -20,6 +21,7 @@ from .paths import IMAGES, SHARE
 from .steps import RigError
 from .vm import Hardware, Vm
 
+AGENT = "virtio-perf-agent"
 BROKER = "virtio-perf-broker"
 BROKER_SOCKET = "/run/virtio-perf/broker.sock"
 # The widest preset, so that a guest's own policy decides.
@@ -29,6 +31,20 @@ DEVICE_ID = "perf0"
 # and its clocks would race ahead of the test that drives it.
 DEFAULT_ICOUNT = "shift=0,sleep=on"
 TCG_CPUS = {X86_64: "max,la57=off", ARM64: "neoverse-n1"}
+
+
+def _agent_commands(consent: bool | str) -> list[str]:
+    """Start the agent, with everything allowed or with the text as its consent file."""
+    if isinstance(consent, str):
+        write = f"printf %s {shlex.quote(consent)}"
+    else:
+        write = "cat /usr/share/virtio-perf/agent/allow-all.conf"
+    return [
+        f"{write} >/etc/virtio-perf/agent.conf",
+        f"setsid {AGENT} </dev/null >/run/agent.log 2>&1 & echo $! >/run/agent.pid",
+        # It opens its streams before it first sleeps in poll().
+        "until grep -q poll /proc/$!/wchan; do kill -0 $!; sleep 0.02; done",
+    ]
 
 
 class Host(Machine):
@@ -110,6 +126,7 @@ class Host(Machine):
         policy: str | bytes | None = None,
         device_options: str = "",
         load_module: bool = True,
+        agent: bool | str = False,
         kernel: str = DEFAULT_KERNEL,
         packages: Sequence[str] = (),
         smp: int | str = 1,
@@ -148,6 +165,8 @@ class Host(Machine):
             kernel_args=kernel_args,
         )
         setup = ["modprobe virtio_perf"] if with_device and load_module else []
+        if agent and setup:
+            setup += _agent_commands(agent)
         guest = Vm(self, name, hardware, setup=setup, user=user, env=env)
         self.guests.append(guest)
         if wait:

@@ -143,6 +143,7 @@ MODULE_DEVICE_TABLE(virtio, id_table);
 
 static const unsigned int features[] = {
 	VIRTIO_PERF_F_BATCH,
+	VIRTIO_PERF_F_AGENT,
 	VIRTIO_PERF_F_CLOCK,
 #ifdef CONFIG_X86
 	VIRTIO_PERF_F_NMI,

@@ -8,6 +8,7 @@
 #include <linux/slab.h>
 #include <linux/virtio_config.h>
 
+#include "agent.h"
 #include "compat.h"
 #include "transport.h"
 
@@ -271,9 +272,11 @@ static int map_pages(struct vperf_transport *t)
 
 static int find_queues(struct vperf_transport *t, vq_callback_t *on_samples)
 {
-	unsigned int count = VIRTIO_PERF_VQ_EVENT(t->pairs);
+	bool has_agent = virtio_has_feature(t->vdev, VIRTIO_PERF_F_AGENT);
+	unsigned int count = has_agent ? VIRTIO_PERF_VQ_AGENT_NOTICE(t->max_vcpus) + 1 :
+					 VIRTIO_PERF_VQ_EVENT(t->pairs);
 	/* Spread the eventqs' interrupts, and out of irqbalance's reach. */
-	struct irq_affinity spread = { .pre_vectors = 1 };
+	struct irq_affinity spread = { .pre_vectors = 1, .post_vectors = has_agent };
 	struct virtqueue_info *info;
 	int err = -ENOMEM;
 
@@ -288,6 +291,11 @@ static int find_queues(struct vperf_transport *t, vq_callback_t *on_samples)
 			info[VIRTIO_PERF_VQ_EVENT(pair)].callback = on_samples;
 			info[VIRTIO_PERF_VQ_CPU(pair)].name = "cpuq";
 		}
+		/* Linux gives no index to a queue without a name. */
+		for (unsigned int i = VIRTIO_PERF_VQ_EVENT(t->pairs); i < count; i++)
+			info[i].name = i < VIRTIO_PERF_VQ_EVENT(t->max_vcpus) ? "unused" : "agent";
+		if (has_agent)
+			info[count - 1].callback = vperf_agent_interrupt;
 		err = vperf_find_vqs(t->vdev, count, t->vqs, info, &spread);
 	}
 	kfree(info);
@@ -318,7 +326,7 @@ static int assign_pairs(struct vperf_transport *t)
 	if (!t->can_sample)
 		dev_warn(&t->vdev->dev,
 			 "cannot sample without an interrupt for each CPU; the device needs %u MSI-X vectors\n",
-			 t->pairs + 2);
+			 t->pairs + 2 + virtio_has_feature(t->vdev, VIRTIO_PERF_F_AGENT));
 
 	for (unsigned int pair = 0; pair < t->pairs; pair++) {
 		struct virtqueue *eventq = t->vqs[VIRTIO_PERF_VQ_EVENT(pair)];
@@ -337,9 +345,24 @@ static int assign_pairs(struct vperf_transport *t)
 	return 0;
 }
 
+/* Counting needs no agent, so it goes on if this fails. */
+static void start_agent(struct vperf_transport *t)
+{
+	int err;
+
+	if (!virtio_has_feature(t->vdev, VIRTIO_PERF_F_AGENT))
+		return;
+
+	err = vperf_agent_start(t->vqs[VIRTIO_PERF_VQ_AGENT_CALL(t->max_vcpus)],
+				t->vqs[VIRTIO_PERF_VQ_AGENT_NOTICE(t->max_vcpus)]);
+	if (err)
+		dev_warn(&t->vdev->dev, "no device for the agent: %pe\n", ERR_PTR(err));
+}
+
 static void destroy(struct vperf_transport *t)
 {
 	virtio_reset_device(t->vdev);
+	vperf_agent_stop();
 	t->vdev->config->del_vqs(t->vdev);
 	for (unsigned int cpu = 0; t->buffers && cpu < nr_cpu_ids; cpu++)
 		kfree(t->buffers[cpu]);
@@ -372,6 +395,7 @@ int vperf_transport_start(struct virtio_device *vdev, vq_callback_t *on_samples)
 		return err;
 	}
 	virtio_device_ready(vdev);
+	start_agent(t);
 
 	mutex_lock(&transport_lock);
 	transport = t;

@@ -20,6 +20,7 @@
 #include "qobject/qjson.h"
 #include "system/system.h"
 #include "virtio-perf-control.h"
+#include "virtio-perf-internal.h"
 
 /* Connections that have yet to ask. One more displaces the oldest. */
 #define MAX_WAITING 16
@@ -47,9 +48,10 @@ static void put_device(QDict *reply, Error **errp)
     qdict_put_obj(reply, "device", object);
 }
 
-static GString *answer(const char *request)
+static GString *answer(const char *request, int *stream)
 {
     g_autoptr(QDict) reply = qdict_new();
+    bool wants_agent = g_str_equal(request, VPERF_CONTROL_AGENT);
     Error *err = NULL;
 
     if (qemu_name) {
@@ -63,11 +65,14 @@ static GString *answer(const char *request)
 
     if (g_str_equal(request, VPERF_CONTROL_RELOAD)) {
         qmp_virtio_perf_load_policy(NULL, &err);
-    } else if (!g_str_equal(request, VPERF_CONTROL_STATUS)) {
+    } else if (!wants_agent && !g_str_equal(request, VPERF_CONTROL_STATUS)) {
         error_setg(&err, "this QEMU does not know the request");
     }
     if (!err) {
         put_device(reply, &err);
+    }
+    if (!err && wants_agent) {
+        *stream = virtio_perf_agent_connect(virtio_perf_find(), &err);
     }
     if (err) {
         qdict_put_str(reply, "error", error_get_pretty(err));
@@ -85,6 +90,27 @@ static void hang_up(void *connection)
     close(fd);
 }
 
+/* The buffer is empty, so this fails only if the peer has left. */
+static void send_reply(int fd, const GString *reply, int stream)
+{
+    union {
+        struct cmsghdr header;
+        char space[CMSG_SPACE(sizeof(stream))];
+    } control = { .space = { 0 } };
+    struct iovec text = { reply->str, reply->len };
+    struct msghdr message = { .msg_iov = &text, .msg_iovlen = 1 };
+
+    if (stream >= 0) {
+        control.header.cmsg_len = CMSG_LEN(sizeof(stream));
+        control.header.cmsg_level = SOL_SOCKET;
+        control.header.cmsg_type = SCM_RIGHTS;
+        memcpy(CMSG_DATA(&control.header), &stream, sizeof(stream));
+        message.msg_control = &control;
+        message.msg_controllen = sizeof(control);
+    }
+    sendmsg(fd, &message, MSG_DONTWAIT | MSG_NOSIGNAL);
+}
+
 static void serve(void *connection)
 {
     int fd = GPOINTER_TO_INT(connection);
@@ -95,10 +121,13 @@ static void serve(void *connection)
         return;
     }
     if (size > 0) {
-        g_autoptr(GString) reply = answer(request);
+        int stream = -1;
+        g_autoptr(GString) reply = answer(request, &stream);
 
-        /* The buffer is empty, so this fails only if the peer has left. */
-        send(fd, reply->str, reply->len, MSG_DONTWAIT | MSG_NOSIGNAL);
+        send_reply(fd, reply, stream);
+        if (stream >= 0) {
+            close(stream);
+        }
     }
     hang_up(connection);
 }

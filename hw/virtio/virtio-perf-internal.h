@@ -5,6 +5,13 @@
 
 #include "hw/virtio/virtio-perf.h"
 
+/* virtio-perf-agent.c; its queues come after all the others */
+void virtio_perf_agent_init(VirtIOPerf *vperf);
+void virtio_perf_agent_reset(VirtIOPerf *vperf);
+void virtio_perf_agent_cleanup(VirtIOPerf *vperf);
+/* Returns the host's end of a stream to the agent, or -1. */
+int virtio_perf_agent_connect(VirtIOPerf *vperf, Error **errp);
+
 /* virtio-perf-request.c */
 void virtio_perf_requests_init(VirtIOPerf *vperf);
 void virtio_perf_requests_reset(VirtIOPerf *vperf);

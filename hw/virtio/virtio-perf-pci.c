@@ -30,8 +30,8 @@ static void virtio_perf_pci_realize(VirtIOPCIProxy *proxy, Error **errp)
         return;
     }
     if (proxy->nvectors == DEV_NVECTORS_UNSPECIFIED) {
-        /* Configuration, the requestq, and each eventq. */
-        proxy->nvectors = 2 + current_machine->smp.max_cpus;
+        /* Configuration, the requestq, each eventq, and the agent's notices. */
+        proxy->nvectors = 3 + current_machine->smp.max_cpus;
     }
     virtio_pci_force_virtio_1(proxy);
     if (!qdev_realize(DEVICE(&dev->vdev), BUS(&proxy->bus), errp)) {

@@ -25,7 +25,7 @@
 /* Two descriptors for each request of a batch. */
 #define CPUQ_SIZE 32
 
-#define MAX_VCPUS ((VIRTIO_QUEUE_MAX - VIRTIO_PERF_VQ_EVENT(0)) / 2)
+#define MAX_VCPUS ((VIRTIO_QUEUE_MAX - VIRTIO_PERF_VQ_AGENT_NOTICE(0) - 1) / 2)
 
 static VirtIOPerf *the_device;
 
@@ -78,6 +78,7 @@ static void virtio_perf_get_config(VirtIODevice *vdev, uint8_t *data)
 static uint64_t virtio_perf_get_features(VirtIODevice *vdev, uint64_t features,
                                          Error **errp)
 {
+    virtio_add_feature(&features, VIRTIO_PERF_F_AGENT);
     virtio_add_feature(&features, VIRTIO_PERF_F_CLOCK);
     virtio_add_feature(&features, VIRTIO_PERF_F_BATCH);
     if (virtio_perf_target_has_nmi()) {
@@ -90,6 +91,7 @@ static void virtio_perf_reset(VirtIODevice *vdev)
 {
     VirtIOPerf *vperf = VIRTIO_PERF(vdev);
 
+    virtio_perf_agent_reset(vperf);
     virtio_perf_requests_reset(vperf);
     vperf_session_reset(vperf->session);
 }
@@ -177,6 +179,7 @@ static void virtio_perf_realize(DeviceState *dev, Error **errp)
     virtio_init(VIRTIO_DEVICE(dev), VIRTIO_ID_PERF,
                 sizeof(struct virtio_perf_config));
     add_queues(vperf);
+    virtio_perf_agent_init(vperf);
     virtio_perf_requests_init(vperf);
     virtio_perf_samples_init(vperf);
     virtio_perf_migration_init(vperf);
@@ -192,6 +195,7 @@ static void virtio_perf_unrealize(DeviceState *dev)
     virtio_perf_control_stop();
     qatomic_set(&the_device, NULL);
     virtio_perf_reset(vdev);
+    virtio_perf_agent_cleanup(vperf);
     virtio_perf_samples_cleanup(vperf);
     virtio_perf_requests_cleanup(vperf);
     virtio_perf_doorbell_cleanup(vperf);

@@ -21,7 +21,9 @@ def _show_logs(everything: bool) -> None:
 
 
 @contextmanager
-def host_with_guests(arguments: argparse.Namespace, count: int) -> Iterator[Host]:
+def host_with_guests(
+    arguments: argparse.Namespace, count: int, agent: bool = False
+) -> Iterator[Host]:
     with start_host(
         arguments.host,
         arch=arguments.arch,
@@ -36,11 +38,12 @@ def host_with_guests(arguments: argparse.Namespace, count: int) -> Iterator[Host
                 policy=POLICY.read_bytes() if arguments.policy else None,
                 kernel=arguments.kernel,
                 smp=arguments.smp,
+                agent=agent,
             )
         yield host
         _show_logs(arguments.console)
 
 
 def main(arguments: argparse.Namespace) -> int:
-    with host_with_guests(arguments, arguments.guests) as host:
+    with host_with_guests(arguments, arguments.guests, agent=True) as host:
         return host.attach(arguments.words or ["bash"], arguments.timeout)

@@ -8,6 +8,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "agent-stream.h"
 #include "control.h"
 #include "guests.h"
 
@@ -83,10 +84,32 @@ static JsonObject *parse_object(const char *text, size_t size)
                                                 : NULL;
 }
 
+static ssize_t receive(int fd, char *text, int *descriptor)
+{
+    union {
+        struct cmsghdr header;
+        char space[CMSG_SPACE(sizeof(int))];
+    } control = { .space = { 0 } };
+    struct iovec buffer = { text, VPERF_CONTROL_MAX_REPLY };
+    struct msghdr message = {
+        .msg_iov = &buffer,
+        .msg_iovlen = 1,
+        .msg_control = &control,
+        /* The kernel closes the descriptors that there is no room for. */
+        .msg_controllen = descriptor ? CMSG_LEN(sizeof(int)) : 0,
+    };
+    ssize_t size = recvmsg(fd, &message, MSG_CMSG_CLOEXEC);
+
+    if (descriptor && control.header.cmsg_type == SCM_RIGHTS) {
+        memcpy(descriptor, CMSG_DATA(&control.header), sizeof(int));
+    }
+    return size;
+}
+
 static void receive_reply(Guest *guest, int fd)
 {
     g_autofree char *text = g_malloc0(VPERF_CONTROL_MAX_REPLY + 1);
-    ssize_t size = recv(fd, text, VPERF_CONTROL_MAX_REPLY, 0);
+    ssize_t size = receive(fd, text, guest->descriptor);
     g_autoptr(JsonObject) reply = NULL;
     JsonObject *device;
 
@@ -172,4 +195,30 @@ void guests_ask(GPtrArray *guests, const char *request, unsigned seconds)
             close(connections[i].fd);
         }
     }
+}
+
+int guest_ask_for_descriptor(const Guest *guest, const char *request,
+                             unsigned seconds, GError **error)
+{
+    g_autoptr(GPtrArray) one = g_ptr_array_new();
+    int fd = -1;
+    Guest copy = {
+        .socket_name = guest->socket_name,
+        .connected = guest->connected,
+        .pid = guest->pid,
+        .uid = guest->uid,
+        .descriptor = &fd,
+    };
+
+    g_ptr_array_add(one, &copy);
+    guests_ask(one, request, seconds);
+    if (fd < 0) {
+        vperf_agent_fail(error, "%s", copy.error ?: "QEMU's answer came with "
+                         "no descriptor");
+    }
+    g_clear_pointer(&copy.device, json_object_unref);
+    g_free(copy.error);
+    g_free(copy.name);
+    g_free(copy.uuid);
+    return fd;
 }

@@ -19,6 +19,7 @@ typedef struct Guest {
     /* After each request, exactly one of these is set. */
     JsonObject *device;     /* QEMU's VirtioPerfInfo */
     char *error;
+    int *descriptor;        /* NULL, or where to put one that comes along */
 } Guest;
 
 typedef struct Guests {
@@ -46,6 +47,10 @@ GPtrArray *guests_select(const Guests *guests, char **wanted, bool *complete);
 
 /* Sends one request to each, all at once, and waits for a bounded time. */
 void guests_ask(GPtrArray *guests, const char *request, unsigned seconds);
+
+/* For a request whose reply comes with a descriptor. Returns that, or -1. */
+int guest_ask_for_descriptor(const Guest *guest, const char *request,
+                             unsigned seconds, GError **error);
 
 char *guest_user(const Guest *guest);
 /* Anyone can give a VM any name, so this includes its owner. */

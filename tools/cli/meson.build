@@ -3,6 +3,7 @@ subdir('profile')
 
 cli = executable('virtio-perf',
                  files(
+                   'agent-client.c',
                    'ask.c',
                    'doctor.c',
                    'doctor-guest.c',

@@ -10,6 +10,7 @@
 #define TYPE_VIRTIO_PERF "virtio-perf-device"
 OBJECT_DECLARE_SIMPLE_TYPE(VirtIOPerf, VIRTIO_PERF)
 
+typedef struct VirtIOPerfAgent VirtIOPerfAgent;
 typedef struct VirtIOPerfJob VirtIOPerfJob;
 
 /* The BQL guards all of this. */
@@ -28,6 +29,9 @@ struct VirtIOPerf {
     uint8_t *saved;
     uint32_t saved_size;
     bool has_moved;     /* and the driver has yet to be told */
+
+    /* virtio-perf-agent.c */
+    VirtIOPerfAgent *agent;
 
     /* virtio-perf-request.c */
     VirtIOPerfJob *job;

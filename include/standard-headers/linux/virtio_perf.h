@@ -15,6 +15,8 @@
 #define VIRTIO_PERF_F_NMI		0
 /* The device can leave samples in shared memory, with no interrupt. */
 #define VIRTIO_PERF_F_BATCH		1
+/* The device carries streams between host programs and a guest's agent. */
+#define VIRTIO_PERF_F_AGENT		3
 /* The device has a clock that the driver can read. */
 #define VIRTIO_PERF_F_CLOCK		4
 
@@ -24,6 +26,8 @@
 #define VIRTIO_PERF_VQ_DOORBELL		1
 #define VIRTIO_PERF_VQ_EVENT(pair)	(2 + 2 * (pair))
 #define VIRTIO_PERF_VQ_CPU(pair)	(3 + 2 * (pair))
+#define VIRTIO_PERF_VQ_AGENT_CALL(max_vcpus)	(2 + 2 * (max_vcpus))
+#define VIRTIO_PERF_VQ_AGENT_NOTICE(max_vcpus)	(3 + 2 * (max_vcpus))
 
 #define VIRTIO_PERF_MAX_COUNTERS	64
 #define VIRTIO_PERF_PAGE_SIZE		4096
@@ -181,6 +185,39 @@ struct virtio_perf_sample {
 	__le64 value;
 	__le64 period;		/* from value to the next sample */
 	__le64 ip;		/* the guest's in every context, or 0 */
+};
+
+/* The agent's streams */
+
+#define VIRTIO_PERF_AGENT_STREAMS	8
+
+#define VIRTIO_PERF_AGENT_OP_OPEN	1
+#define VIRTIO_PERF_AGENT_OP_CLOSE	2
+#define VIRTIO_PERF_AGENT_OP_READ	3
+#define VIRTIO_PERF_AGENT_OP_WRITE	4
+
+#define VIRTIO_PERF_AGENT_S_OK		0
+#define VIRTIO_PERF_AGENT_S_INVALID	1
+#define VIRTIO_PERF_AGENT_S_AGAIN	2
+#define VIRTIO_PERF_AGENT_S_ENDED	3
+
+/* The data of a WRITE follows. */
+struct virtio_perf_agent_call {
+	__le16 op;
+	__le16 stream;
+	__le32 reserved;
+};
+
+/* The data of a READ follows. */
+struct virtio_perf_agent_result {
+	__le32 status;
+	__le32 size;
+};
+
+/* Bitmaps, by stream. */
+struct virtio_perf_agent_notice {
+	__le32 readable;
+	__le32 writable;
 };
 
 /* Shared memory: a counter page for each vCPU, and then a batch for each */

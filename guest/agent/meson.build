@@ -1,0 +1,28 @@
+# SPDX-License-Identifier: GPL-2.0-or-later
+libtracefs = dependency('libtracefs', version: '>=1.6', include_type: 'system')
+
+# "virtio-perf trace" records the host with the same code.
+agent_core = declare_dependency(
+  link_with: static_library('agent-core',
+                            files('consent.c', 'session.c', 'trace.c', 'trace-instance.c'),
+                            dependencies: [vperf, libtracefs]),
+  include_directories: include_directories('..'),
+  dependencies: vperf)
+
+consent_directory = get_option('prefix') / get_option('sysconfdir') / 'virtio-perf'
+agent = executable('virtio-perf-agent',
+                   files(
+                     'main.c',
+                     'services.c',
+                   ),
+                   c_args: ['-DVPERF_VERSION="@0@"'.format(meson.project_version()),
+                            '-DCONSENT_PATH="@0@"'.format(consent_directory / 'agent.conf')],
+                   dependencies: [agent_core],
+                   install: true, install_dir: get_option('sbindir'))
+
+configure_file(input: 'virtio-perf-agent.service.in',
+               output: 'virtio-perf-agent.service',
+               configuration: {'sbindir': get_option('prefix') / get_option('sbindir')},
+               install_dir: 'lib/systemd/system')
+install_data('agent.conf', install_dir: consent_directory)
+install_data('allow-all.conf', install_dir: get_option('datadir') / 'virtio-perf/agent')
