@@ -18,6 +18,7 @@ int cli_policy_check(int argc, char **argv);
 int cli_policy_explain(int argc, char **argv);
 int cli_policy_reload(int argc, char **argv);
 int cli_report(int argc, char **argv);
+int cli_trace(int argc, char **argv);
 
 /*
  * Takes the options, which may be NULL, out of the running command's arguments

@@ -19,6 +19,8 @@ static const Command commands[] = {
     { "doctor", "[EVENT...]", "Say why a host or a guest cannot count",
       cli_doctor },
     { "report", "[FILE]", "Show a recording, or convert it", cli_report },
+    { "trace", "GUEST... [-- CMD...]", "Record ftrace events of guests and host",
+      cli_trace },
     { "policy check", "FILE", "Check a policy, and show what it allows",
       cli_policy_check },
     { "policy explain", "FILE EVENT", "Say why a policy allows an event or not",

@@ -1,5 +1,6 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
 subdir('profile')
+subdir('trace')
 
 cli = executable('virtio-perf',
                  files(
@@ -23,9 +24,11 @@ cli = executable('virtio-perf',
                    'vms/threads.c',
                    'vms/vms.c',
                  ),
+                 trace_sources,
                  c_args: '-DVPERF_VERSION="@0@"'.format(meson.project_version()),
                  dependencies: [
                    vperf,
+                   agent_core,
                    libbpf,
                    dependency('json-glib-1.0', version: '>=1.6'),
                    profile_commands,
