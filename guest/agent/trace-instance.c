@@ -108,7 +108,7 @@ static bool refuse_filter(TraceInstance *instance, const char *event,
                           const char *filter, GError **error)
 {
     g_autofree char *log = tracefs_error_last(instance->tracefs);
-    const char *cause = log ? strstr(log, "error: ") : NULL;
+    const char *cause = log ? g_strrstr(log, "error: ") : NULL;
 
     cause = cause ? cause + strlen("error: ") : "it is invalid";
     return vperf_agent_fail(error, "the filter \"%s\" does not fit %s: %.*s",

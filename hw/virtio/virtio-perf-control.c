@@ -75,6 +75,7 @@ static GString *answer(const char *request, int *stream)
         *stream = virtio_perf_agent_connect(virtio_perf_find(), &err);
     }
     if (err) {
+        qdict_del(reply, "device");
         qdict_put_str(reply, "error", error_get_pretty(err));
         error_free(err);
     }

@@ -12,10 +12,14 @@
 
 /* A prime, so that no round sampling period keeps step with the rounds. */
 #define ROUNDS 7
+/* Not open, and so easy to filter on. */
+#define SEEKS_FD 999
 
 /* Keeps a function's name and its frame, even if it is a leaf. */
 #define PROFILED __attribute__((noipa))
 #define KEEP_FRAME() asm volatile("" : : "r"(__builtin_frame_address(0)))
+
+static const char pci_config[] = "/sys/bus/pci/devices/0000:00:00.0/config";
 
 static PROFILED void loop(uint64_t instructions)
 {
@@ -105,13 +109,33 @@ static PROFILED void nap(uint64_t times)
 /* Each word of a PCI device's configuration is an exit to QEMU. */
 static PROFILED void exits(uint64_t times)
 {
-    static const char path[] = "/sys/bus/pci/devices/0000:00:00.0/config";
     uint32_t words[16];
-    int fd = open(path, O_RDONLY);
+    int fd = open(pci_config, O_RDONLY);
 
     for (uint64_t done = 0; done < times; done += 16) {
         if (fd < 0 || pread(fd, words, sizeof(words), 0) != sizeof(words)) {
-            err(EXIT_FAILURE, "%s", path);
+            err(EXIT_FAILURE, "%s", pci_config);
+        }
+    }
+    close(fd);
+}
+
+/* The failed calls are numbered by their offset, for sys_enter_lseek. */
+static PROFILED void seeks(uint64_t times)
+{
+    for (uint64_t i = 0; i < times; i++) {
+        lseek(SEEKS_FD, (off_t)i, SEEK_SET);
+    }
+}
+
+static PROFILED void trips(uint64_t times)
+{
+    int fd = open(pci_config, O_RDONLY);
+    uint32_t word;
+
+    while (times--) {
+        if (fd < 0 || pread(fd, &word, sizeof(word), 0) != sizeof(word)) {
+            err(EXIT_FAILURE, "%s", pci_config);
         }
     }
     close(fd);
@@ -129,6 +153,8 @@ static const struct {
     { "yield", yield, "N calls of sched_yield(), which masks interrupts" },
     { "nap", nap, "N short sleeps, each of which idles the vCPU" },
     { "exits", exits, "N reads of a device that QEMU emulates" },
+    { "trips", trips, "the same, each in a call of pread() of its own" },
+    { "seeks", seeks, "N calls of lseek() on descriptor 999, to 0, 1, 2..." },
 };
 
 int main(int argc, char **argv)
