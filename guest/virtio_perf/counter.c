@@ -1,6 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /* The device's counters, each opened once and shared by equal events. */
-#include <linux/cpu.h>
 #include <linux/mutex.h>
 #include <linux/slab.h>
 #include <linux/smp.h>
@@ -49,42 +48,52 @@ static bool is_stopped(const struct vperf_counter *counter)
 {
 	const struct virtio_perf_page *page = this_cpu_read(vperf_cpus.link.page);
 
-	return !page || le32_to_cpu(READ_ONCE(page->readings[counter->id].state)) !=
-			VIRTIO_PERF_STATE_OPEN;
+	return !page || !counter->bit ||
+	       le32_to_cpu(READ_ONCE(page->readings[counter->id].state)) != VIRTIO_PERF_STATE_OPEN;
+}
+
+static int open_on_device(struct vperf_counter *counter)
+{
+	struct virtio_perf_request request = {
+		.op = cpu_to_le16(VIRTIO_PERF_OP_OPEN),
+		.open = counter->spec,
+	};
+	struct virtio_perf_response response;
+	int err = vperf_request(&request, &response);
+
+	note_throttling();
+	if (err) {
+		note_refusal(err, response.reason);
+		return err;
+	}
+	if (le16_to_cpu(response.open.counter) >= VIRTIO_PERF_MAX_COUNTERS)
+		return -EIO;
+
+	counter->id = le16_to_cpu(response.open.counter);
+	counter->min_period = le64_to_cpu(response.open.min_period) ?: 1;
+	/* Pairs with claim_counters(), which reads the id after the bit. */
+	smp_store_release(&counter->bit, BIT_ULL(counter->id));
+	return 0;
 }
 
 static struct vperf_counter *open_counter(const struct virtio_perf_event *spec)
 {
-	struct virtio_perf_request request = {
-		.op = cpu_to_le16(VIRTIO_PERF_OP_OPEN),
-		.open = *spec,
-	};
-	struct virtio_perf_response response;
-	struct vperf_counter *counter;
+	struct vperf_counter *counter = kzalloc(sizeof(*counter), GFP_KERNEL);
 	int err;
 
-	counter = kzalloc(sizeof(*counter), GFP_KERNEL);
 	if (!counter)
 		return ERR_PTR(-ENOMEM);
 
-	err = vperf_request(&request, &response);
-	note_throttling();
-	if (err)
-		note_refusal(err, response.reason);
-	else if (le16_to_cpu(response.open.counter) >= VIRTIO_PERF_MAX_COUNTERS)
-		err = -EIO;
+	counter->spec = *spec;
+	counter->needs_slot = le32_to_cpu(spec->type) != VIRTIO_PERF_TYPE_VCPU;
+	strscpy(counter->model, vperf_offer.model, sizeof(counter->model));
+	err = open_on_device(counter);
 	if (err) {
 		kfree(counter);
 		return ERR_PTR(err);
 	}
-
-	counter->id = le16_to_cpu(response.open.counter);
-	counter->bit = BIT_ULL(counter->id);
-	counter->needs_slot = le32_to_cpu(spec->type) != VIRTIO_PERF_TYPE_VCPU;
-	counter->min_period = le64_to_cpu(response.open.min_period) ?: 1;
-	counter->spec = *spec;
 	refcount_set(&counter->users, 1);
-	list_add(&counter->node, &counters);
+	list_add_tail(&counter->node, &counters);
 	if (vperf_counter_has_batch(counter))
 		vperf_batch_count_counter(1);
 	return counter;
@@ -124,15 +133,15 @@ void vperf_counter_put(struct vperf_counter *counter)
 {
 	struct virtio_perf_request request = {
 		.op = cpu_to_le16(VIRTIO_PERF_OP_CLOSE),
-		.counter = cpu_to_le16(counter->id),
 	};
 	struct virtio_perf_response response;
 
 	if (!refcount_dec_and_mutex_lock(&counter->users, &counters_lock))
 		return;
 
+	list_del(&counter->node);
 	if (counter->bit) {
-		list_del(&counter->node);
+		request.counter = cpu_to_le16(counter->id);
 		/* First, so that no CPU asks to arm what is closed. */
 		on_each_cpu_cond(has_used, vperf_cpu_forget, counter, true);
 		vperf_request(&request, &response);
@@ -143,35 +152,40 @@ void vperf_counter_put(struct vperf_counter *counter)
 	kfree(counter);
 }
 
+static void reopen(struct vperf_counter *counter)
+{
+	/* On another model, the same code would count something else. */
+	if (le32_to_cpu(counter->spec.type) == VIRTIO_PERF_TYPE_RAW &&
+	    strcmp(counter->model, vperf_offer.model))
+		note_refusal(-ENOENT, "a raw event was opened for another CPU model");
+	else
+		open_on_device(counter);
+}
+
+/* Events that outlived the last device, or a suspend, count again. */
 void vperf_counters_start(void)
 {
+	struct vperf_counter *counter;
+
 	mutex_lock(&counters_lock);
 	device_is_ready = true;
+	throttled_requests = vperf_transport_throttled_requests();
+	list_for_each_entry(counter, &counters, node)
+		reopen(counter);
+	if (!list_empty(&counters))
+		on_each_cpu(vperf_cpu_reclaim, NULL, true);
 	mutex_unlock(&counters_lock);
 }
 
-static void unlink_cpu(void *unused)
-{
-	vperf_cpu_set_link(&(struct vperf_link){});
-}
-
-/* Events outlive their device, as events that never run again. */
+/* Until the next start, events stay enabled and do not run. */
 void vperf_counters_stop(void)
 {
 	struct vperf_counter *counter;
-	unsigned int cpu;
-
-	cpus_read_lock();
-	on_each_cpu(unlink_cpu, NULL, true);
-	for_each_possible_cpu(cpu)
-		per_cpu(vperf_cpus, cpu).link.page = NULL;
-	cpus_read_unlock();
 
 	mutex_lock(&counters_lock);
 	device_is_ready = false;
 	list_for_each_entry(counter, &counters, node)
 		WRITE_ONCE(counter->bit, 0);
-	INIT_LIST_HEAD(&counters);
 	mutex_unlock(&counters_lock);
 }
 
@@ -182,7 +196,7 @@ void vperf_counters_recheck(void)
 
 	mutex_lock(&counters_lock);
 	list_for_each_entry(counter, &counters, node)
-		stopped += device_is_ready && is_stopped(counter);
+		stopped += counter->bit && is_stopped(counter);
 	mutex_unlock(&counters_lock);
 	if (!stopped)
 		return;

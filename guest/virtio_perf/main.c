@@ -13,7 +13,7 @@ static DEFINE_MUTEX(offer_lock);
 
 static struct virtio_device *bound_device;
 static bool device_seen;
-static int hotplug_state;
+static int hotplug_state;	/* 0 while the device is stopped */
 
 /* Without a device, the offer is empty. */
 int vperf_offer_update(void)
@@ -48,6 +48,13 @@ static void vperf_config_changed(struct virtio_device *vdev)
 	schedule_work(&config_work);
 }
 
+static void set_link(const struct vperf_link *link)
+{
+	local_irq_disable();
+	vperf_cpu_set_link(link);
+	local_irq_enable();
+}
+
 /* A CPU without counters is no reason to keep it offline. */
 static int vperf_cpu_online(unsigned int cpu)
 {
@@ -56,10 +63,13 @@ static int vperf_cpu_online(unsigned int cpu)
 
 	if (err)
 		pr_warn("CPU %u cannot count: %pe\n", cpu, ERR_PTR(err));
+	set_link(&link);
+	return 0;
+}
 
-	local_irq_disable();
-	vperf_cpu_set_link(&link);
-	local_irq_enable();
+static int vperf_cpu_offline(unsigned int cpu)
+{
+	set_link(&(struct vperf_link){});
 	return 0;
 }
 
@@ -78,7 +88,8 @@ static int vperf_start_device(struct virtio_device *vdev)
 		return err;
 
 	err = vperf_offer_update() ?:
-	      cpuhp_setup_state(CPUHP_AP_ONLINE_DYN, "perf/virtio:online", vperf_cpu_online, NULL);
+	      cpuhp_setup_state(CPUHP_AP_ONLINE_DYN, "perf/virtio:online",
+				vperf_cpu_online, vperf_cpu_offline);
 	if (err < 0) {
 		stop_transport();
 		return err;
@@ -90,8 +101,13 @@ static int vperf_start_device(struct virtio_device *vdev)
 
 static int vperf_stop_device(struct virtio_device *vdev)
 {
-	cpuhp_remove_state_nocalls(hotplug_state);
+	/* The device stays bound if it fails to resume. */
+	if (!hotplug_state)
+		return 0;
+
 	vperf_counters_stop();
+	cpuhp_remove_state(hotplug_state);
+	hotplug_state = 0;
 	stop_transport();
 	return 0;
 }

@@ -22,11 +22,12 @@
 
 /* A counter of the device, shared by all events that ask for the same. */
 struct vperf_counter {
-	u64 bit;	/* BIT(id), or 0 once its device has gone */
+	u64 bit;	/* BIT(id), or 0 while no device has it open */
 	unsigned int id;
 	bool needs_slot;
 	u64 min_period;
 	struct virtio_perf_event spec;
+	char model[VIRTIO_PERF_MODEL_SIZE];	/* the host's, at the first open */
 	refcount_t users;
 	struct list_head node;
 };
@@ -190,6 +191,7 @@ void vperf_cancel_txn(struct pmu *pmu);
 void vperf_cpu_commit(struct vperf_cpu *cpu);
 void vperf_cpu_snapshot(void *unused);
 void vperf_cpu_forget(void *counter);
+void vperf_cpu_reclaim(void *unused);
 void vperf_cpu_set_link(const struct vperf_link *link);
 
 /* account.c */

@@ -132,7 +132,8 @@ static bool claim_counters(struct vperf_cpu *cpu, struct vperf_event *ve)
 	for_each_leg(leg, ve) {
 		struct vperf_counter *counter = leg->counter;
 
-		leg->bit = likely(cpu->link.page) ? READ_ONCE(counter->bit) : 0;
+		/* Pairs with open_on_device(): a new device gives a new id. */
+		leg->bit = likely(cpu->link.page) ? smp_load_acquire(&counter->bit) : 0;
 		if (!leg->bit || cpu->users[counter->id]++)
 			continue;
 		cpu->wanted |= leg->bit;
@@ -300,27 +301,68 @@ void vperf_cpu_forget(void *data)
 	cpu->alarms[counter->id] = (struct vperf_alarm){};
 }
 
-/* Events that are on the CPU lose their counters until they are next added. */
-void vperf_cpu_set_link(const struct vperf_link *link)
+static void unclaim_events(struct vperf_cpu *cpu)
 {
-	struct vperf_cpu *cpu = this_cpu_ptr(&vperf_cpus);
 	struct vperf_event *ve;
 
 	enter(cpu);
 	snapshot(cpu);
+	cpu->fresh = true;
 	list_for_each_entry(ve, &cpu->added, node) {
+		if (ve->phase != VPERF_STOPPED) {
+			stop_event(cpu, ve);
+			request_start(cpu, ve);
+		}
 		release_counters(cpu, ve);
-		vperf_account_start(cpu, ve);
 	}
+	cpu->fresh = false;
+	leave(cpu);
+}
+
+/* An event that no longer fits shows as one that does not run. */
+static void claim_events(struct vperf_cpu *cpu)
+{
+	struct vperf_event *ve;
+
+	enter(cpu);
+	list_for_each_entry(ve, &cpu->added, node)
+		claim_counters(cpu, ve);
+	leave(cpu);
+	vperf_cpu_commit(cpu);
+}
+
+/* Gives the events on this CPU the counters that have been opened anew. */
+void vperf_cpu_reclaim(void *unused)
+{
+	struct vperf_cpu *cpu = this_cpu_ptr(&vperf_cpus);
+
+	unclaim_events(cpu);
+	claim_events(cpu);
+}
+
+/* @link is newly attached, or empty. */
+void vperf_cpu_set_link(const struct vperf_link *link)
+{
+	struct virtio_perf_request disarm = { .op = cpu_to_le16(VIRTIO_PERF_OP_ARM) };
+	struct vperf_cpu *cpu = this_cpu_ptr(&vperf_cpus);
+
+	vperf_take_samples(cpu, NULL);
+	unclaim_events(cpu);
+	/* An NMI would find no handler in a CPU that sleeps or starts. */
+	vperf_link_request(&cpu->link, &disarm);
+
+	if (link->page) {
+		cpu->nmi_count = le32_to_cpu(READ_ONCE(link->page->nmi_count));
+		cpu->batch_tail = le32_to_cpu(READ_ONCE(link->page->batch_head));
+	}
+	barrier();
 	cpu->link = *link;
 	cpu->used = 0;
 	cpu->armed = 0;
 	cpu->in_slots = 0;
 	cpu->quiet = 0;
 	memset(cpu->alarms, 0, sizeof(cpu->alarms));
-	if (link->page) {
-		cpu->nmi_count = le32_to_cpu(READ_ONCE(link->page->nmi_count));
-		cpu->batch_tail = le32_to_cpu(READ_ONCE(link->page->batch_head));
-	}
-	leave(cpu);
+	/* No event is running, so this drops what came while the CPU was offline. */
+	vperf_take_samples(cpu, NULL);
+	claim_events(cpu);
 }
