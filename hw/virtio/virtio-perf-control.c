@@ -48,7 +48,7 @@ static void put_device(QDict *reply, Error **errp)
     qdict_put_obj(reply, "device", object);
 }
 
-static GString *answer(const char *request, int *stream)
+static GString *coroutine_fn answer(const char *request, int *stream)
 {
     g_autoptr(QDict) reply = qdict_new();
     bool wants_agent = g_str_equal(request, VPERF_CONTROL_AGENT);
@@ -82,13 +82,16 @@ static GString *answer(const char *request, int *stream)
     return qobject_to_json(QOBJECT(reply));
 }
 
+static void stop_waiting(void *connection)
+{
+    g_queue_remove(&waiting, connection);
+    qemu_set_fd_handler(GPOINTER_TO_INT(connection), NULL, NULL, NULL);
+}
+
 static void hang_up(void *connection)
 {
-    int fd = GPOINTER_TO_INT(connection);
-
-    g_queue_remove(&waiting, connection);
-    qemu_set_fd_handler(fd, NULL, NULL, NULL);
-    close(fd);
+    stop_waiting(connection);
+    close(GPOINTER_TO_INT(connection));
 }
 
 /* The buffer is empty, so this fails only if the peer has left. */
@@ -112,7 +115,7 @@ static void send_reply(int fd, const GString *reply, int stream)
     sendmsg(fd, &message, MSG_DONTWAIT | MSG_NOSIGNAL);
 }
 
-static void serve(void *connection)
+static void coroutine_fn serve_co(void *connection)
 {
     int fd = GPOINTER_TO_INT(connection);
     char request[32] = "";
@@ -121,6 +124,7 @@ static void serve(void *connection)
     if (size < 0 && (errno == EAGAIN || errno == EINTR)) {
         return;
     }
+    stop_waiting(connection);
     if (size > 0) {
         int stream = -1;
         g_autoptr(GString) reply = answer(request, &stream);
@@ -130,7 +134,13 @@ static void serve(void *connection)
             close(stream);
         }
     }
-    hang_up(connection);
+    close(fd);
+}
+
+/* A reload yields. */
+static void serve(void *connection)
+{
+    qemu_coroutine_enter(qemu_coroutine_create(serve_co, connection));
 }
 
 static void await_request(void *connection)

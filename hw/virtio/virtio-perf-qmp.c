@@ -116,7 +116,7 @@ VirtioPerfInfo *qmp_query_virtio_perf(Error **errp)
     return info;
 }
 
-void qmp_virtio_perf_load_policy(const char *file, Error **errp)
+void coroutine_fn qmp_virtio_perf_load_policy(const char *file, Error **errp)
 {
     VirtIOPerf *vperf = find_device(errp);
 

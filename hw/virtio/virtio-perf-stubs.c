@@ -16,7 +16,7 @@ VirtioPerfInfo *qmp_query_virtio_perf(Error **errp)
     return NULL;
 }
 
-void qmp_virtio_perf_load_policy(const char *file, Error **errp)
+void coroutine_fn qmp_virtio_perf_load_policy(const char *file, Error **errp)
 {
     set_not_built(errp);
 }

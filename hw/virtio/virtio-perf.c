@@ -5,11 +5,13 @@
  * The counters themselves are in perf-lib/, which knows nothing of QEMU.
  */
 #include "qemu/osdep.h"
+#include "block/thread-pool.h"
 #include "hw/boards.h"
 #include "hw/core/cpu.h"
 #include "hw/qdev-properties.h"
 #include "qapi/error.h"
 #include "qemu/error-report.h"
+#include "qemu/lockable.h"
 #include "qemu/main-loop.h"
 #include "system/kvm.h"
 #include "system/qtest.h"
@@ -45,19 +47,40 @@ static VPerfPolicy *read_policy(const char *path, Error **errp)
     return policy;
 }
 
-bool virtio_perf_load_policy(VirtIOPerf *vperf, const char *path, Error **errp)
-{
-    VPerfPolicy *policy = read_policy(path ?: vperf->policy_path, errp);
+typedef struct PolicyChange {
+    VPerfSession *session;
+    VPerfPolicy *policy;
+} PolicyChange;
 
-    if (!policy) {
+/* On a worker, since it waits for the request in flight. */
+static int change_policy(void *opaque)
+{
+    PolicyChange *change = opaque;
+
+    vperf_session_set_policy(change->session, change->policy);
+    return 0;
+}
+
+bool coroutine_fn virtio_perf_load_policy(VirtIOPerf *vperf, const char *path,
+                                          Error **errp)
+{
+    /* It may be unplugged while this waits. */
+    g_autoptr(Object) owner = object_ref(OBJECT(vperf)->parent);
+    PolicyChange change = { .session = vperf->session };
+
+    QEMU_LOCK_GUARD(&vperf->policy_lock);
+    change.policy = read_policy(path ?: vperf->policy_path, errp);
+    if (!change.policy) {
         return false;
     }
     if (path) {
         g_free(vperf->policy_path);
         vperf->policy_path = g_strdup(path);
     }
-    vperf_session_set_policy(vperf->session, policy);
-    virtio_notify_config(VIRTIO_DEVICE(vperf));
+    thread_pool_submit_co(change_policy, &change);
+    if (DEVICE(owner)->realized) {
+        virtio_notify_config(VIRTIO_DEVICE(vperf));
+    }
     return true;
 }
 
@@ -178,6 +201,7 @@ static void virtio_perf_realize(DeviceState *dev, Error **errp)
 
     virtio_init(VIRTIO_DEVICE(dev), VIRTIO_ID_PERF,
                 sizeof(struct virtio_perf_config));
+    qemu_co_mutex_init(&vperf->policy_lock);
     add_queues(vperf);
     virtio_perf_agent_init(vperf);
     virtio_perf_requests_init(vperf);

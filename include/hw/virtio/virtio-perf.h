@@ -5,6 +5,7 @@
 
 #include "hw/virtio/virtio.h"
 #include "hw/virtio/perf-lib/session.h"
+#include "qemu/coroutine.h"
 #include "qom/object.h"
 
 #define TYPE_VIRTIO_PERF "virtio-perf-device"
@@ -19,6 +20,7 @@ struct VirtIOPerf {
 
     char *policy_path;
     char *broker_path;
+    CoMutex policy_lock;    /* keeps reloads in order */
 
     VPerfSession *session;
     unsigned max_vcpus;
@@ -56,6 +58,7 @@ struct VirtIOPerf {
 VirtIOPerf *virtio_perf_find(void);
 
 /* A NULL path reads the present file again. On failure nothing changes. */
-bool virtio_perf_load_policy(VirtIOPerf *vperf, const char *path, Error **errp);
+bool coroutine_fn virtio_perf_load_policy(VirtIOPerf *vperf, const char *path,
+                                          Error **errp);
 
 #endif
