@@ -17,6 +17,7 @@ OBJECT_DECLARE_SIMPLE_TYPE(VirtIOPerfPCI, VIRTIO_PERF_PCI)
 struct VirtIOPerfPCI {
     VirtIOPCIProxy parent_obj;
     VirtIOPerf vdev;
+    MemoryRegion pages;
     MemoryRegion pages_bar;
 };
 
@@ -38,10 +39,13 @@ static void virtio_perf_pci_realize(VirtIOPCIProxy *proxy, Error **errp)
         return;
     }
 
-    size = memory_region_size(&dev->vdev.pages);
-    memory_region_init(&dev->pages_bar, OBJECT(dev), "virtio-perf-bar",
-                       pow2ceil(size));
-    memory_region_add_subregion(&dev->pages_bar, 0, &dev->vdev.pages);
+    size = VPERF_PAGES_SIZE(dev->vdev.max_vcpus);
+    memory_region_init_ram_ptr(&dev->pages, OBJECT(dev), "virtio-perf", size,
+                               vperf_session_pages(dev->vdev.session));
+    memory_region_set_readonly(&dev->pages, true);
+    /* As a subregion it would hold its own owner, and never be freed. */
+    memory_region_init_alias(&dev->pages_bar, OBJECT(dev), "virtio-perf-bar",
+                             &dev->pages, 0, pow2ceil(size));
     pci_register_bar(&proxy->pci_dev, PAGES_BAR,
                      PCI_BASE_ADDRESS_SPACE_MEMORY |
                      PCI_BASE_ADDRESS_MEM_PREFETCH |
@@ -75,6 +79,13 @@ static void virtio_perf_pci_instance_init(Object *obj)
 
     virtio_instance_init_common(obj, &dev->vdev, sizeof(dev->vdev),
                                 TYPE_VIRTIO_PERF);
+    /* Unplug would free its pages while old views of memory still map them. */
+    object_ref(&dev->vdev);
+}
+
+static void virtio_perf_pci_instance_finalize(Object *obj)
+{
+    object_unref(&VIRTIO_PERF_PCI(obj)->vdev);
 }
 
 static const VirtioPCIDeviceTypeInfo virtio_perf_pci_info = {
@@ -82,6 +93,7 @@ static const VirtioPCIDeviceTypeInfo virtio_perf_pci_info = {
     .generic_name = "virtio-perf-pci",
     .instance_size = sizeof(VirtIOPerfPCI),
     .instance_init = virtio_perf_pci_instance_init,
+    .instance_finalize = virtio_perf_pci_instance_finalize,
     .class_init = virtio_perf_pci_class_init,
 };
 

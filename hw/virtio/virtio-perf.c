@@ -194,11 +194,6 @@ static void virtio_perf_realize(DeviceState *dev, Error **errp)
         return;
     }
 
-    memory_region_init_ram_ptr(&vperf->pages, OBJECT(vperf), "virtio-perf",
-                               VPERF_PAGES_SIZE(vperf->max_vcpus),
-                               vperf_session_pages(vperf->session));
-    memory_region_set_readonly(&vperf->pages, true);
-
     virtio_init(VIRTIO_DEVICE(dev), VIRTIO_ID_PERF,
                 sizeof(struct virtio_perf_config));
     qemu_co_mutex_init(&vperf->policy_lock);
@@ -230,7 +225,7 @@ static void virtio_perf_unrealize(DeviceState *dev)
     virtio_cleanup(vdev);
 }
 
-/* The pages must outlive the memory region's last user. */
+/* The pages must outlive the last user of the transport's memory region. */
 static void virtio_perf_finalize(Object *obj)
 {
     g_clear_pointer(&VIRTIO_PERF(obj)->session, vperf_session_free);

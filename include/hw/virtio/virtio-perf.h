@@ -24,7 +24,6 @@ struct VirtIOPerf {
 
     VPerfSession *session;
     unsigned max_vcpus;
-    MemoryRegion pages;
 
     /* virtio-perf-migration.c */
     VMChangeStateEntry *vm_state;
