@@ -305,3 +305,30 @@ void vperf_session_attach(VPerfSession *session, unsigned vcpu, unsigned pair)
     }
     vperf_session_bind_vcpu(session, vcpu);
 }
+
+static bool forget_old_thread(VPerfSession *session, unsigned vcpu)
+{
+    VPerfVcpu *it = &session->vcpus[vcpu];
+    VPERF_LOCK_GUARD(&session->lock);
+
+    if (!it->meter_thread || it->meter_thread == it->thread) {
+        return false;
+    }
+    it->meter_thread = 0;
+    return true;
+}
+
+void vperf_session_release_threads(VPerfSession *session)
+{
+    VPERF_LOCK_GUARD(&session->slow_lock);
+
+    for (unsigned vcpu = 0; vcpu < session->config.max_vcpus; vcpu++) {
+        if (!forget_old_thread(session, vcpu)) {
+            continue;
+        }
+        for (uint64_t open = session->open; open;) {
+            replace_meter(session, vcpu, vperf_take_counter(&open), NULL,
+                          VIRTIO_PERF_STATE_STOPPED);
+        }
+    }
+}

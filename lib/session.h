@@ -83,6 +83,9 @@ const VPerfClock *vperf_session_clock(VPerfSession *session);
 void vperf_session_set_thread(VPerfSession *session, unsigned vcpu,
                               pid_t thread);
 
+/* Slow. Stops the counters on each thread that no longer runs its vCPU. */
+void vperf_session_release_threads(VPerfSession *session);
+
 /* Slow. Closes every counter and detaches every queue pair. */
 void vperf_session_reset(VPerfSession *session);
 

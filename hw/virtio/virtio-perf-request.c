@@ -28,7 +28,7 @@ struct VirtIOPerfJob {
     VirtIOPerf *vperf;
     Object *owner;      /* keeps vperf's memory through an unplug */
     QemuMutex lock;     /* the worker holds it; a reset takes the message */
-    Message *message;   /* NULL to look after the broker only */
+    Message *message;   /* NULL to look after threads and broker only */
     struct virtio_perf_response response;
     int broker_fd;
     bool done;
@@ -203,6 +203,7 @@ static int run_job(void *opaque)
         return 0;
     }
     job->done = true;
+    vperf_session_release_threads(session);
     job->broker_fd = vperf_session_check_broker(session);
     if (job->message) {
         vperf_session_request(session, &job->message->request,
@@ -285,8 +286,18 @@ void virtio_perf_handle_requestq(VirtIODevice *vdev, VirtQueue *vq)
     start_next_job(VIRTIO_PERF(vdev));
 }
 
+/* Any job closes the events on a thread that has ended. */
+static void device_unplugged(DeviceListener *listener, DeviceState *dev)
+{
+    if (object_dynamic_cast(OBJECT(dev), TYPE_CPU)) {
+        check_broker(container_of(listener, VirtIOPerf, vcpu_listener));
+    }
+}
+
 void virtio_perf_requests_init(VirtIOPerf *vperf)
 {
+    vperf->vcpu_listener.unrealize = device_unplugged;
+    device_listener_register(&vperf->vcpu_listener);
     vperf->broker_fd = -1;
     vperf->request_timer = timer_new_us(QEMU_CLOCK_REALTIME, start_next_job,
                                         vperf);
@@ -330,6 +341,7 @@ void virtio_perf_requests_meet_host(VirtIOPerf *vperf)
 
 void virtio_perf_requests_cleanup(VirtIOPerf *vperf)
 {
+    device_listener_unregister(&vperf->vcpu_listener);
     watch_broker(vperf, -1);
     timer_free(vperf->request_timer);
     timer_free(vperf->broker_timer);

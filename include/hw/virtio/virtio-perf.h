@@ -41,6 +41,7 @@ struct VirtIOPerf {
     int broker_fd;
     guint broker_watch;
     bool broker_check_is_due;
+    DeviceListener vcpu_listener;
 
     /* virtio-perf-doorbell.c */
     EventNotifier doorbell;
