@@ -181,6 +181,8 @@ bool vperf_session_restore(VPerfSession *session, const VPerfSaved *saved,
         return false;
     }
     vperf_session_reset(session);
+    /* The guest's own clocks jump, even if the host is the same. */
+    vperf_clock_start(&session->clock);
     rebuild(session, saved);
     return true;
 }

@@ -28,6 +28,7 @@ typedef enum Step {
     STEP_POLICY,            /* which one */
     STEP_HOST_FAILS,        /* after how many more opens */
     STEP_TOGGLE_VCPU,       /* which one */
+    STEP_MIGRATE,           /* bytes to damage; each has a place and value */
     STEP_COUNT
 } Step;
 
@@ -303,6 +304,22 @@ static void plug(unsigned vcpu, bool plugged)
     vperf_session_set_thread(fuzz.session, vcpu, plugged ? gettid() : 0);
 }
 
+static void migrate(Input *input, unsigned damage)
+{
+    size_t size;
+    g_autofree VPerfSaved *saved = vperf_session_save(fuzz.session, &size);
+
+    for (unsigned i = 0; i < damage; i++) {
+        size_t place = take_byte(input) << 8;
+
+        place += take_byte(input);
+        ((uint8_t *)saved)[place % size] = take_byte(input);
+    }
+    vperf_saved_seal(saved, size);
+    g_assert_true(vperf_session_restore(fuzz.session, saved, size, NULL) ||
+                  damage);
+}
+
 static void take_step(Input *input)
 {
     Step step = take_byte(input) % STEP_COUNT;
@@ -326,6 +343,9 @@ static void take_step(Input *input)
         break;
     case STEP_HOST_FAILS:
         fuzz.opens_until_failure = argument;
+        break;
+    case STEP_MIGRATE:
+        migrate(input, argument);
         break;
     default:
         plug(argument % VCPUS, fuzz.unplugged[argument % VCPUS]);
@@ -362,6 +382,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         take_step(&input);
         check_state();
     }
+    migrate(&input, 0);
+    check_state();
     reset();
     vperf_session_free(fuzz.session);
     return 0;

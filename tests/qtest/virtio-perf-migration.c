@@ -5,6 +5,7 @@
 #include "qemu/bitops.h"
 #include "qemu/bswap.h"
 #include "qemu/timer.h"
+#include "qobject/qdict.h"
 #include "virtio-perf-util.h"
 
 /* In nanoseconds of vcpu_clock. */
@@ -256,6 +257,65 @@ static void test_failed(PerfVm *vm)
     g_assert_cmpuint(perf_count_descriptors(vm), ==, 0);
 }
 
+static bool job_is_dismissed(PerfVm *vm)
+{
+    g_autoptr(QDict) reply = qtest_qmp(
+        vm->qts, "{ 'execute': 'job-dismiss', 'arguments': { 'id': 'job' } }");
+
+    return qdict_haskey(reply, "return");
+}
+
+static void add_disk_for_snapshots(PerfVm *vm)
+{
+    g_autofree char *path = g_build_filename(vm->directory, "disk", NULL);
+
+    g_assert_true(g_file_set_contents(path, "", 0, NULL));
+    qtest_qmp_assert_success(
+        vm->qts, "{ 'execute': 'blockdev-add', 'arguments': "
+        "{ 'driver': 'file', 'node-name': 'file', 'filename': %s } }", path);
+    qtest_qmp_assert_success(
+        vm->qts, "{ 'execute': 'blockdev-create', 'arguments': "
+        "{ 'job-id': 'job', "
+        "'options': { 'driver': 'qcow2', 'file': 'file', 'size': 0 } } }");
+    WAIT_UNTIL(job_is_dismissed(vm));
+    qtest_qmp_assert_success(
+        vm->qts, "{ 'execute': 'blockdev-add', 'arguments': "
+        "{ 'driver': 'qcow2', 'node-name': 'disk', 'file': 'file' } }");
+}
+
+static void assert_hmp_is_silent(PerfVm *vm, const char *command)
+{
+    g_autofree char *output = qtest_hmp(vm->qts, "%s", command);
+
+    g_assert_cmpstr(output, ==, "");
+}
+
+/* The same QEMU goes back to a time when other counters were open. */
+static void test_snapshot(PerfVm *vm)
+{
+    unsigned counter = sample_clock(vm, PERIOD);
+    struct virtio_perf_page old, new;
+    QVirtQueue requestq;
+
+    add_disk_for_snapshots(vm);
+    perf_run_for(vm, counter, PERIOD);
+    old = read_page(vm, 0);
+    requestq = *vm->queues[VIRTIO_PERF_VQ_REQUEST];
+    assert_hmp_is_silent(vm, "savevm earlier");
+
+    perf_run_for(vm, counter, PERIOD);
+    perf_new_counter(vm, VCPU_EVENT(CLOCK, 0));
+    assert_status(perf_close(vm, counter), OK);
+
+    assert_hmp_is_silent(vm, "loadvm earlier");
+    *vm->queues[VIRTIO_PERF_VQ_REQUEST] = requestq;
+    new = read_page(vm, 0);
+    g_assert_cmpmem(&old, sizeof(old), &new, sizeof(new));
+    perf_run_for(vm, counter, PERIOD);
+    assert_status(perf_close(vm, counter), OK);
+    g_assert_cmpuint(perf_count_descriptors(vm), ==, 0);
+}
+
 static void test_damaged(PerfVm *vm)
 {
     g_autoptr(GRand) random = g_rand_new_with_seed(1);
@@ -308,5 +368,6 @@ void perf_add_migration_tests(void)
         PERF_ALLOW_ALL "[limits]\nrequests-per-second = 4\n"
     });
     perf_add_test("migration/failed", test_failed, spinning);
+    perf_add_test("migration/snapshot", test_snapshot, spinning);
     perf_add_test("migration/damaged", test_damaged, plain);
 }

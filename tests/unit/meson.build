@@ -14,6 +14,9 @@ endforeach
 test('domain-xml', executable('test-domain-xml', 'test-domain-xml.c', dependencies: domain_xml),
      protocol: 'tap')
 test('host', executable('test-host', 'test-host.c', dependencies: vperf), protocol: 'tap')
+test('saved-state', executable('test-saved-state', 'test-saved-state.c', dependencies: vperf),
+     env: {'LD_PRELOAD': host_pmu_double.full_path(), 'HOST_PMU_SLOTS': '4'},
+     depends: host_pmu_double, protocol: 'tap', timeout: 300)
 test('host-refusals', executable('test-host-refusals', 'test-host-refusals.c',
                                  link_args: '-Wl,--wrap=syscall', dependencies: vperf),
      protocol: 'tap')
