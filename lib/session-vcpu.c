@@ -78,6 +78,16 @@ static void try_kicks(VPerfSession *session, VPerfVcpu *vcpu, VPerfMeter *meter)
     }
 }
 
+void vperf_session_try_kicks(VPerfSession *session, unsigned vcpu)
+{
+    VPerfVcpu *it = &session->vcpus[vcpu];
+    VPERF_LOCK_GUARD(&session->lock);
+
+    for (uint64_t rings = it->with_rings; rings;) {
+        try_kicks(session, it, it->meters[vperf_take_counter(&rings)]);
+    }
+}
+
 static uint32_t serve_set_period(VPerfSession *session, unsigned vcpu,
                                  const struct virtio_perf_request *request)
 {

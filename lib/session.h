@@ -140,6 +140,9 @@ typedef bool VPerfDeliver(void *opaque, unsigned pair,
 
 bool vperf_session_has_samples(VPerfSession *session, unsigned vcpu);
 
+/* On the vCPU's thread: makes its samples cheaper, as a SET_PERIOD would. */
+void vperf_session_try_kicks(VPerfSession *session, unsigned vcpu);
+
 /* Delivers the samples that a vCPU has waiting. */
 void vperf_session_drain(VPerfSession *session, unsigned vcpu,
                          VPerfDeliver *deliver, void *opaque);

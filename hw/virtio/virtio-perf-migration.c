@@ -8,6 +8,7 @@
  * is stopped, so the stream has none.
  */
 #include "qemu/osdep.h"
+#include "hw/core/cpu.h"
 #include "migration/vmstate.h"
 #include "qemu/error-report.h"
 #include "system/runstate.h"
@@ -84,6 +85,26 @@ const VMStateDescription vmstate_virtio_perf = {
     },
 };
 
+static void arrive_on_vcpu(CPUState *cpu, run_on_cpu_data data)
+{
+    VirtIOPerf *vperf = virtio_perf_find();
+
+    if (vperf) {
+        vperf_session_try_kicks(vperf->session, cpu->cpu_index);
+    }
+}
+
+/* Not at load time: the interrupt controller's state may come after ours. */
+static void arrive(VirtIOPerf *vperf)
+{
+    CPUState *cpu;
+
+    CPU_FOREACH(cpu) {
+        async_run_on_cpu(cpu, arrive_on_vcpu, RUN_ON_CPU_NULL);
+    }
+    virtio_notify_config(VIRTIO_DEVICE(vperf));
+}
+
 static void vm_state_changed(void *opaque, bool running, RunState state)
 {
     VirtIOPerf *vperf = opaque;
@@ -93,10 +114,9 @@ static void vm_state_changed(void *opaque, bool running, RunState state)
         return;
     }
     g_clear_pointer(&vperf->saved, g_free);
-    /* Not earlier: the interrupt controller's state may load after ours. */
     if (vperf->has_moved) {
         vperf->has_moved = false;
-        virtio_notify_config(VIRTIO_DEVICE(vperf));
+        arrive(vperf);
     }
     virtio_perf_requests_resume(vperf);
 }

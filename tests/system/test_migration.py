@@ -5,6 +5,7 @@ import time
 
 from perf_tool import DATA, RECORD, STAT, WORKLOAD, parse_stat, read_samples, values
 from pytest import approx
+from test_broker import INSTRUCTIONS, assert_stays_in_kernel
 
 LENGTH = 1_000_000_000
 PERIOD = 1_000_000
@@ -57,6 +58,7 @@ def test_a_loop_is_counted_and_sampled_across_hosts(emulated_host, cleanup):
     samples = [sample for sample in read_samples(guest) if sample.function == "loop"]
     assert len(samples) == approx(LENGTH / PERIOD, abs=2)
     assert device(guest)["descriptors"] == 0
+    assert_stays_in_kernel(emulated_host, guest, INSTRUCTIONS)
 
 
 def assert_every_cpu_goes_on(host):
