@@ -16,7 +16,9 @@ from .steps import copy, digest, files_under, produce, remove, run, update, writ
 
 GRAFT_SCRIPT = SOURCE / "scripts/graft-qemu"
 RIG_PATCHES = SOURCE / "rig/patches"
-GRAFT_INPUTS = [SOURCE / name for name in "patches/qemu hw include qapi lib tests/qtest".split()]
+GRAFT_INPUTS = [
+    SOURCE / name for name in "patches/qemu hw include qapi lib tests/data tests/qtest".split()
+]
 
 DEVICE_LIST = "rig"
 MACHINES = {X86_64: "Q35", ARM64: "ARM_VIRT"}

@@ -41,6 +41,22 @@ static bool saved_size_is_possible(void *opaque, int version_id)
                                                  UINT64_MAX);
 }
 
+/* virtio_load() takes any size, and the rings' code then divides by it. */
+static bool queue_sizes_are_possible(void *opaque, int version_id)
+{
+    VirtIODevice *vdev = opaque;
+
+    for (int queue = 0; queue < VIRTIO_QUEUE_MAX; queue++) {
+        unsigned size = virtio_queue_get_num(vdev, queue);
+
+        if (size > VIRTQUEUE_MAX_SIZE ||
+            !size != !virtio_queue_get_max_num(vdev, queue)) {
+            return false;
+        }
+    }
+    return true;
+}
+
 static int virtio_perf_post_load(void *opaque, int version_id)
 {
     VirtIOPerf *vperf = opaque;
@@ -65,6 +81,7 @@ const VMStateDescription vmstate_virtio_perf_device = {
     .pre_load = virtio_perf_pre_load,
     .post_load = virtio_perf_post_load,
     .fields = (const VMStateField[]) {
+        VMSTATE_VALIDATE("queue sizes are possible", queue_sizes_are_possible),
         VMSTATE_UINT32(saved_size, VirtIOPerf),
         VMSTATE_VALIDATE("saved_size is possible", saved_size_is_possible),
         VMSTATE_VBUFFER_ALLOC_UINT32(saved, VirtIOPerf, 0, NULL, saved_size),

@@ -62,6 +62,7 @@ def _qtest(tally: Tally, words: list[str], release: Release = STABLE) -> None:
         result = subprocess.run(
             ["timeout", str(QTEST_TIMEOUT), test, "--tap", *words],
             env={**environment, "QTEST_QEMU_BINARY": str(qemu.binary(arch, release=release))},
+            cwd=SOURCE,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,

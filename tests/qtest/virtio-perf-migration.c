@@ -316,21 +316,30 @@ static void test_snapshot(PerfVm *vm)
     g_assert_cmpuint(perf_count_descriptors(vm), ==, 0);
 }
 
+/* The state of a session that has only counter 0. */
+static uint8_t *find_state(const GByteArray *stream)
+{
+    uint8_t *name = memmem(stream->data, stream->len, SECTION_NAME,
+                           strlen(SECTION_NAME));
+    uint8_t *state;
+
+    g_assert_nonnull(name);
+    state = memmem(name, stream->data + stream->len - name, STATE_START,
+                   sizeof(STATE_START) - 1);
+    g_assert_nonnull(state);
+    return state;
+}
+
 static void test_damaged(PerfVm *vm)
 {
     g_autoptr(GRand) random = g_rand_new_with_seed(1);
     g_autoptr(GByteArray) stream = NULL;
-    uint8_t *name, *state, *end;
+    uint8_t *state;
     uint32_t size;
 
     sample_clock(vm, PERIOD);
     stream = perf_save(vm);
-    end = stream->data + stream->len;
-    name = memmem(stream->data, stream->len, SECTION_NAME,
-                  strlen(SECTION_NAME));
-    g_assert_nonnull(name);
-    state = memmem(name, end - name, STATE_START, sizeof(STATE_START) - 1);
-    g_assert_nonnull(state);
+    state = find_state(stream);
     size = ldl_be_p(state - sizeof(size));
 
     for (int round = 0; round < 8; round++) {
@@ -349,6 +358,64 @@ static void test_damaged(PerfVm *vm)
 
     g_byte_array_set_size(stream, state + size / 2 - stream->data);
     g_assert_false(perf_restore(vm, &plain, stream));
+}
+
+static void test_damaged_queue(PerfVm *vm)
+{
+    static const uint32_t sizes[] = { 0, 1025, UINT32_MAX };
+    QVirtQueue *eventq = vm->queues[VIRTIO_PERF_VQ_EVENT(0)];
+    g_autoptr(GByteArray) stream = perf_save(vm);
+    uint8_t pattern[12], *queue;
+
+    stl_be_p(pattern, eventq->size);
+    stq_be_p(pattern + 4, eventq->desc);
+    queue = memmem(stream->data, stream->len, pattern, sizeof(pattern));
+    g_assert_nonnull(queue);
+    for (unsigned i = 0; i < ARRAY_SIZE(sizes); i++) {
+        stl_be_p(queue, sizes[i]);
+        g_assert_false(perf_restore(vm, &plain, stream));
+        g_assert_cmpuint(perf_count_lines(vm, "qemu.log", "*queue sizes*"),
+                         >, 0);
+    }
+}
+
+static GByteArray *read_compressed(const char *path)
+{
+    g_autofree char *command = g_strconcat("gzip -dc ", path, NULL);
+    GByteArray *bytes = g_byte_array_new();
+    FILE *gzip = popen(command, "r");
+    uint8_t chunk[4096];
+    size_t size;
+
+    g_assert_nonnull(gzip);
+    while ((size = fread(chunk, 1, sizeof(chunk), gzip))) {
+        g_byte_array_append(bytes, chunk, size);
+    }
+    g_assert_cmpint(pclose(gzip), ==, 0);
+    return bytes;
+}
+
+/*
+ * Every later release must open this stream, so never record it again. Its VM
+ * has sampled vcpu_clock with counter 0 for a second, without eventq buffers.
+ */
+static void test_version_1(PerfVm *vm)
+{
+    const PerfSetup setup = {
+        .spin = true, .arguments = "-M pc-q35-10.0 -m 32",
+    };
+    g_autoptr(GByteArray) stream =
+        read_compressed("tests/data/virtio-perf/stream-1.gz");
+    uint64_t value;
+
+    g_assert_true(perf_restore(vm, &setup, stream));
+    g_assert_false(perf_is_broken(vm));
+    assert_state(vm, 0, VIRTIO_PERF_STATE_OPEN);
+    value = perf_reading(vm, 0, 0).value;
+    g_assert_cmpuint(value / NANOSECONDS_PER_SECOND, ==, 1);
+    g_assert_cmpuint(perf_fresh_reading(vm, 0, 0).value, >=, value);
+    perf_run_for(vm, 0, PERIOD);
+    g_assert_cmpuint(perf_count_descriptors(vm), ==, PERF_VCPUS);
 }
 
 void perf_add_migration_tests(void)
@@ -370,4 +437,8 @@ void perf_add_migration_tests(void)
     perf_add_test("migration/failed", test_failed, spinning);
     perf_add_test("migration/snapshot", test_snapshot, spinning);
     perf_add_test("migration/damaged", test_damaged, plain);
+    perf_add_test("migration/damaged-queue", test_damaged_queue, plain);
+    if (g_str_equal(qtest_get_arch(), "x86_64")) {
+        perf_add_test("migration/version-1", test_version_1, spinning);
+    }
 }

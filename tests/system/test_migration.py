@@ -61,24 +61,23 @@ def test_a_loop_is_counted_and_sampled_across_hosts(emulated_host, cleanup):
     assert_stays_in_kernel(emulated_host, guest, INSTRUCTIONS)
 
 
-def assert_every_cpu_goes_on(host):
-    with host.start_guest(smp=2, memory_mib=MEMORY_MIB) as guest:
-        loops = " & ".join(f"taskset -c {cpu} {WORKLOAD} loop 1e15" for cpu in (0, 1))
-        command = (
-            f"{RECORD} -q -a -k mono -o {DATA} -e vcpu_clock -c {10 * PERIOD} "
-            f"{STAT} -a -A -I 500 -o {COUNTS} -e vcpu_clock sh -c '{loops}; wait'"
-        )
-        started = time.monotonic_ns()
-        with start_measuring(guest, command) as perf:
-            wait_for_samples(guest, 10)
-            guest.migrate()
-            moved_at = float(guest.read("/proc/uptime").split()[0])
-            wait_for_samples(guest, 50)
-            guest.run(["pkill", "-x", WORKLOAD_NAME])
-            perf.wait()
-        elapsed = time.monotonic_ns() - started
-        intervals = guest.run(f"grep CPU {COUNTS} | cut -d';' -f2-").stdout
-        samples = guest.run(f"perf script -i {DATA} -F cpu,time").stdout.splitlines()
+def assert_every_cpu_goes_on(guest):
+    loops = " & ".join(f"taskset -c {cpu} {WORKLOAD} loop 1e15" for cpu in (0, 1))
+    command = (
+        f"{RECORD} -q -a -k mono -o {DATA} -e vcpu_clock -c {10 * PERIOD} "
+        f"{STAT} -a -A -I 500 -o {COUNTS} -e vcpu_clock sh -c '{loops}; wait'"
+    )
+    started = time.monotonic_ns()
+    with start_measuring(guest, command) as perf:
+        wait_for_samples(guest, 10)
+        guest.migrate()
+        moved_at = float(guest.read("/proc/uptime").split()[0])
+        wait_for_samples(guest, 50)
+        guest.run(["pkill", "-x", WORKLOAD_NAME])
+        perf.wait()
+    elapsed = time.monotonic_ns() - started
+    intervals = guest.run(f"grep CPU {COUNTS} | cut -d';' -f2-").stdout
+    samples = guest.run(f"perf script -i {DATA} -F cpu,time").stdout.splitlines()
 
     for cpu in ("CPU0", "CPU1"):
         counts = [count for count in parse_stat(intervals, labelled=True) if count.label == cpu]
@@ -89,5 +88,5 @@ def assert_every_cpu_goes_on(host):
     assert later == {"[000]", "[001]"}
 
 
-def test_every_cpu_goes_on_under_tcg(tcg_host):
-    assert_every_cpu_goes_on(tcg_host)
+def test_every_cpu_goes_on_under_tcg(tcg_host, cleanup):
+    assert_every_cpu_goes_on(cleanup(tcg_host.start_guest(smp=2, memory_mib=MEMORY_MIB)))
