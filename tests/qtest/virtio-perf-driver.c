@@ -2,6 +2,7 @@
 /* A polling virtio-perf driver, with one request in flight. */
 #include "qemu/osdep.h"
 
+#include "qemu/bitops.h"
 #include "qemu/units.h"
 #include "standard-headers/linux/pci_regs.h"
 #include "standard-headers/linux/virtio_config.h"
@@ -43,7 +44,8 @@ void perf_map_device(PerfVm *vm)
 void perf_start_driver(PerfVm *vm)
 {
     qvirtio_start_device(vm->vdev);
-    qvirtio_set_features(vm->vdev, 1ull << VIRTIO_F_VERSION_1);
+    qvirtio_set_features(vm->vdev, BIT_ULL(VIRTIO_F_VERSION_1) |
+                                   BIT_ULL(VIRTIO_PERF_F_AGENT));
     for (unsigned i = 0; i < PERF_QUEUES; i++) {
         if (vm->queues[i]) {
             qvirtqueue_cleanup(vm->vdev->bus, vm->queues[i], &vm->alloc);

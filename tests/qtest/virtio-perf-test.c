@@ -328,6 +328,7 @@ int main(int argc, char **argv)
     perf_add_test("reset/requests-pending", test_reset_with_requests_pending,
                   plain);
 
+    perf_add_agent_tests();
     perf_add_counting_tests();
     perf_add_limit_tests();
     perf_add_malformed_tests();

@@ -8,7 +8,7 @@
 #include "standard-headers/linux/virtio_perf.h"
 
 #define PERF_VCPUS 2
-#define PERF_QUEUES VIRTIO_PERF_VQ_EVENT(PERF_VCPUS)
+#define PERF_QUEUES (VIRTIO_PERF_VQ_AGENT_NOTICE(PERF_VCPUS) + 1)
 #define PERF_SLOTS 4
 #define PERF_GUEST (VIRTIO_PERF_EVENT_USER | VIRTIO_PERF_EVENT_KERNEL)
 #define PERF_ALLOW_ALL "[events]\nallow = *\n"
@@ -64,6 +64,7 @@ typedef struct PerfBuffer {
 
 /* The test gets a started device, with pair n attached to vCPU n. */
 void perf_add_test(const char *name, void (*test)(PerfVm *), PerfSetup setup);
+void perf_add_agent_tests(void);
 void perf_add_counting_tests(void);
 void perf_add_limit_tests(void);
 void perf_add_malformed_tests(void);
