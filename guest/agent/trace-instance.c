@@ -207,11 +207,12 @@ static bool add_functions(TraceInstance *instance, const char *pattern,
 static bool check_functions(TraceInstance *instance,
                             const VPerfSection *consent, GError **error)
 {
+    const VPerfEntry *entry = vperf_section_get(consent, "functions");
     g_autofree char *list = NULL;
     char *rest;
 
-    /* Only a pattern that matches every name matches this one. */
-    if (!consent || is_listed(consent, "functions", "*")) {
+    /* Reading the list takes a while. */
+    if (entry && g_str_equal(entry->value, "*")) {
         return true;
     }
     rest = list = tracefs_instance_file_read(instance->tracefs,
@@ -286,7 +287,8 @@ static bool choose(TraceInstance *instance, const AgentSession *session,
         }
     }
     return !instance->has_functions ||
-           (check_functions(instance, session->consent, error) &&
+           ((!session->consent ||
+             check_functions(instance, session->consent, error)) &&
             set(instance, "current_tracer", "function", error));
 }
 
@@ -332,7 +334,11 @@ static int remove_if_orphan(const char *name, void *unused)
     if (digits &&
         g_ascii_string_to_unsigned(digits, 10, 1, G_MAXINT, &pid, NULL) &&
         (pid == getpid() || (kill(pid, 0) && errno == ESRCH))) {
-        g_auto(TraceInstance) orphan = { tracefs_instance_alloc(NULL, name) };
+        struct tracefs_instance *orphan = tracefs_instance_alloc(NULL, name);
+
+        /* This fails if it is in use, as from another pid namespace. */
+        tracefs_instance_destroy(orphan);
+        tracefs_instance_free(orphan);
     }
     return 0;
 }
