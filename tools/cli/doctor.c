@@ -56,12 +56,14 @@ static bool is_virtual_machine(void)
 #endif
 }
 
-/* A VM can be a host too. */
+/* A VM can be a host too. The broker's socket alone comes with our package. */
 static bool seems_to_be_host(void)
 {
+    bool can_serve = !access(VPERF_BROKER_SOCKET, F_OK) &&
+                     !access("/dev/kvm", F_OK);
+
     return !doctor_has_device() &&
-           (guests_exist() || !access(VPERF_BROKER_SOCKET, F_OK) ||
-            !is_virtual_machine());
+           (guests_exist() || can_serve || !is_virtual_machine());
 }
 
 static GArray *parse_events(char **names)
