@@ -21,3 +21,10 @@ subdir('broker')
 subdir('libvirt')
 subdir('symbols')
 subdir('cli')
+
+install_data('cli/completion.bash', rename: 'virtio-perf',
+             install_dir: get_option('datadir') / 'bash-completion/completions')
+# The pages quote each program's --help.
+if meson.can_run_host_binaries()
+  subdir('man')
+endif

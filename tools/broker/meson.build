@@ -3,7 +3,7 @@
 broker_core = files('ceiling.c', 'client.c', 'connection.c', 'peer.c')
 broker_includes = include_directories('.')
 
-executable('virtio-perf-broker',
+broker = executable('virtio-perf-broker',
            broker_core, bpf_skeleton.process('filler.bpf.c'),
            files('filler.c', 'listener.c', 'main.c', 'sandbox.c'),
            c_args: '-DVPERF_VERSION="@0@"'.format(meson.project_version()),
