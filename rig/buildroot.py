@@ -148,10 +148,20 @@ def _bind(source: Path, root: Path, inside: Path) -> None:
     _mount(source, target, MS_BIND | MS_REC)
 
 
+def _make_output_directory(directory: Path) -> None:
+    """Before sudo, so that it is the user's."""
+    try:
+        directory.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise RigError(f"cannot create the directory {directory}: {error.strerror}") from None
+
+
 def _enter() -> None:
     arguments = options.parse()
     if sys.platform != "linux" or platform.machine() not in (a.gnu for a in ARCHES.values()):
         raise RigError(f"needs Linux on x86-64 or arm64; {OTHER_SYSTEMS}")
+    if arguments.command == "package":
+        _make_output_directory(arguments.share)
     if arguments.share and not arguments.share.is_dir():
         raise RigError(f"--share: {arguments.share} is not a directory")
     if arguments.policy and not arguments.policy.is_file():

@@ -120,7 +120,8 @@ def _sparse() -> None:
 
 
 def _shellcheck() -> None:
-    scripts = _sources("scripts .ci", "") + _sources("bench guest tests tools", ".sh")
+    scripts = _sources("scripts .ci", "") + _sources("bench guest tests tools", ".sh", ".bash")
+    scripts += ["debian/qemu/build", *_sources("debian", ".postinst", ".prerm", ".postrm")]
     run("shellcheck", *scripts, cwd=SOURCE)
 
 
@@ -131,7 +132,8 @@ def _ruff() -> None:
 
 
 def _mypy() -> None:
-    run("mypy", f"--cache-dir={BUILD}/mypy-cache", *_sources("rig bench", ".py"), cwd=SOURCE)
+    files = _sources("rig bench tools", ".py")
+    run("mypy", f"--cache-dir={BUILD}/mypy-cache", *files, cwd=SOURCE)
 
 
 LINTERS: dict[str, Callable[[], None]] = {

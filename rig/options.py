@@ -15,7 +15,7 @@ KERNELS = ("6.1", "6.12", "7.3")
 DEFAULT_KERNEL = "6.12"
 SUITES = ("lint", "unit", "fuzz", "qtest", "system")
 # These run only when they are named.
-EXTRA_SUITES = ("qtest-newest", "libvirt")
+EXTRA_SUITES = ("qtest-newest", "libvirt", "packages")
 TARGETS = ("programs", "module", "qemu")
 
 
@@ -78,6 +78,9 @@ def parse() -> argparse.Namespace:
     build = commands.add_parser("build", help="build without running anything")
     build.add_argument("target", nargs="?", choices=TARGETS)
     build.add_argument("--arch", choices=ARCHES, help="only for this architecture")
+
+    package = commands.add_parser("package", help="write the .deb files and the patch series")
+    package.add_argument("share", type=Path, metavar="DIR", help="is created if need be")
 
     shell = commands.add_parser("shell", help="run a command in the build root")
     shell.add_argument("words", nargs="*", metavar="-- CMD")

@@ -11,7 +11,7 @@ from .paths import BUILD, SOURCE, STORE
 from .steps import digest, files_under, locked, produce, remove, remove_unused, run
 
 # Anything else in the checkout may be something that meson reads.
-NOT_INPUTS = ".* build* hw patches qapi rig spec".split()
+NOT_INPUTS = ".* build* debian hw patches qapi rig spec".split()
 CHANNEL_SOURCE = SOURCE / "rig/channel"
 # In the installed tree.
 HOST_PMU_DOUBLE = "usr/lib/virtio-perf-tests/host-pmu.so"

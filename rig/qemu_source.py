@@ -64,7 +64,7 @@ class Release:
         with debian.archive(self.suite, NATIVE, "deb-src") as archive:
             archive.download_source("qemu", directory)
 
-    def _unpack(self, tree: Path) -> None:
+    def extract(self, tree: Path) -> None:
         download = produce(
             STORE / f"qemu-{self.name}-source", "downloading QEMU's source", self._download
         )
@@ -118,7 +118,7 @@ class Release:
                 shutil.copymode(staging / name, self.tree / name)
 
     def unpack(self) -> Path:
-        return produce(self.tree, "unpacking QEMU", self._unpack)
+        return produce(self.tree, "unpacking QEMU", self.extract)
 
     def synchronize(self) -> None:
         """The caller holds the lock on the directory."""

@@ -28,12 +28,13 @@ def say(message: str) -> None:
     print(f"dev: {message}", file=sys.stderr, flush=True)
 
 
-def run(*command: str | Path, cwd: Path | None = None) -> str:
+def run(*command: str | Path, cwd: Path | None = None, **variables: str) -> str:
     """Run a build command: show a sign of life now and then, and all on failure."""
     words = [str(word) for word in command]
+    environment = {**os.environ, **variables}
     with tempfile.NamedTemporaryFile() as log:
         with subprocess.Popen(
-            words, cwd=cwd, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+            words, cwd=cwd, env=environment, stdin=subprocess.DEVNULL, stdout=log, stderr=log
         ) as process:
             while not _ends_within(process, PROGRESS_INTERVAL_SECONDS):
                 for line in Path(log.name).read_text(errors="replace").splitlines()[-1:]:
