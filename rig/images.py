@@ -52,7 +52,7 @@ def _cpio(files: dict[str, bytes]) -> bytes:
     return bytes(archive)
 
 
-def _initramfs(linux: Kernel) -> Path:
+def initramfs(linux: Kernel) -> Path:
     init = programs.channel(linux.arch) / "rig-channel"
 
     def build(target: Path) -> None:
@@ -106,7 +106,7 @@ def _product(linux: Kernel, extras: dict[str, Path]) -> Path:
 def _images(linux: Kernel, packages: Iterable[str], extras: dict[str, Path]) -> Images:
     return Images(
         kernel=linux.image,
-        initramfs=_initramfs(linux),
+        initramfs=initramfs(linux),
         debian=userland.disk(linux.arch, packages),
         product=_product(linux, extras),
     )

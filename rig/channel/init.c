@@ -124,6 +124,17 @@ static int open_link(void)
     }
 }
 
+/* With rig_init=PROGRAM on the kernel's command line, that is process 1. */
+static void start_other_init(void)
+{
+    const char *program = getenv("rig_init");
+
+    if (program && fork()) {
+        execl(program, program, NULL);
+        err(EXIT_FAILURE, "%s", program);
+    }
+}
+
 int init_main(void)
 {
     int link;
@@ -133,6 +144,7 @@ int init_main(void)
     switch_to_overlay();
     mount_system_directories();
     raise_loopback();
+    start_other_init();
 
     clearenv();
     setenv("PATH", "/usr/local/bin:/usr/sbin:/usr/bin", 1);

@@ -99,6 +99,11 @@ def _libvirt(tally: Tally, words: list[str]) -> None:
     _system(tally, words, "tests/libvirt")
 
 
+def _packages(tally: Tally, words: list[str]) -> None:
+    # The files share roots that are costly to make.
+    _system(tally, ["--numprocesses=0", *words], "tests/packages")
+
+
 RUNNERS: dict[str, Callable[[Tally, list[str]], None]] = {
     "lint": lint.run_all,
     "unit": _unit,
@@ -107,6 +112,7 @@ RUNNERS: dict[str, Callable[[Tally, list[str]], None]] = {
     "qtest-newest": _qtest_newest,
     "system": _system,
     "libvirt": _libvirt,
+    "packages": _packages,
 }
 
 

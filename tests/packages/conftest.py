@@ -1,0 +1,62 @@
+# SPDX-License-Identifier: GPL-2.0-or-later
+"""What `./dev package` delivers, and systems that have it installed."""
+
+import pytest
+import booting
+import roots
+
+from rig import packages
+from rig.arch import NATIVE
+from rig.hosts import start_host
+from rig.steps import run
+
+HOST_PACKAGES = ("virtio-perf", "virtio-perf-qemu")
+GUEST_PACKAGES = ("virtio-perf", "virtio-perf-agent", "virtio-perf-dkms")
+
+
+@pytest.fixture(scope="session")
+def delivered():
+    return packages.build()
+
+
+@pytest.fixture(scope="session")
+def debs(delivered):
+    return {deb.name.partition("_")[0]: deb for deb in delivered.glob("*.deb")}
+
+
+def _installed(layers, debs):
+    with roots.Root(roots.with_dependencies(layers, debs)) as root:
+        root.debs = root.add_debs(debs)
+        root.apt("install", *root.debs)
+        yield root
+
+
+@pytest.fixture(scope="session")
+def host_root(debs):
+    """Debian's libvirt, and then our packages for a host."""
+    layers = roots.with_packages(roots.bootable(), roots.LIBVIRT)
+    yield from _installed(layers, [debs[name] for name in HOST_PACKAGES])
+
+
+@pytest.fixture(scope="session")
+def guest_root(debs):
+    yield from _installed(roots.bootable(), [debs[name] for name in GUEST_PACKAGES])
+
+
+@pytest.fixture(scope="session")
+def guest_images(guest_root, tmp_path_factory):
+    return booting.make_images(guest_root, tmp_path_factory.mktemp("guest"), with_modules=False)
+
+
+@pytest.fixture(scope="session")
+def packaged_qemu(debs, tmp_path_factory):
+    """For use outside the clean roots. The build root has its libraries."""
+    directory = tmp_path_factory.mktemp("qemu")
+    run("dpkg-deb", "--extract", debs["virtio-perf-qemu"], directory)
+    return directory / f"usr/lib/virtio-perf/bin/qemu-system-{NATIVE.gnu}"
+
+
+@pytest.fixture(scope="session")
+def this_machine():
+    with start_host("tcg") as machine:
+        yield machine

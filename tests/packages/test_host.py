@@ -1,0 +1,125 @@
+# SPDX-License-Identifier: GPL-2.0-or-later
+"""A libvirt host that has nothing but Debian and the packages. The tests follow one another.
+
+It is an emulated x86 machine, with KVM but no PMU, so its guest counts vcpu_clock.
+"""
+
+import json
+from pathlib import Path
+
+import booting
+import pytest
+from booting import SLOW, count, state
+
+from rig import vm
+from rig.arch import X86_64
+from rig.machine import Machine
+from rig.steps import RigError, copy
+
+pytestmark = pytest.mark.skipif(not X86_64.is_native, reason="the domain is a PC")
+
+POLICY = "/etc/virtio-perf/web.conf"
+
+
+@pytest.fixture(scope="module")
+def host(this_machine, packaged_qemu, host_root, guest_images, tmp_path_factory):
+    libvirt = host_root.path / "var/lib/libvirt"
+    copy(guest_images.kernel, libvirt / "boot/kernel")
+    copy(guest_images.initramfs, libvirt / "boot/initramfs")
+    copy(guest_images.product, libvirt / "images/raw")
+    host_root.run("cd /var/lib/libvirt/images && qemu-img convert -O qcow2 raw channel.qcow2")
+
+    images = booting.make_images(host_root, tmp_path_factory.mktemp("host"), with_modules=True)
+    guest_disk = ["-blockdev", f"file,node-name=guest,filename={guest_images.debian},read-only=on"]
+    guest_disk += ["-device", "virtio-blk-pci,drive=guest"]
+    yield from booting.boot(this_machine, "host", packaged_qemu, images, guest_disk)
+
+
+@pytest.fixture(scope="module")
+def guest(host):
+    """Without systemd, which takes minutes to start this deep down."""
+    arguments = " ".join([*vm.KERNEL_ARGUMENTS, *vm.ARCH_KERNEL_ARGUMENTS[X86_64]])
+    domain = Path(__file__).with_name("domain.xml").read_text()
+    host.write("/tmp/web.xml", domain.replace("@KERNEL_ARGUMENTS@", arguments))
+    host.run(f"cp /usr/share/virtio-perf/policies/default.conf {POLICY}")
+    host.run("virsh define /tmp/web.xml", timeout=SLOW)
+    host.run(f"virtio-perf libvirt enable --policy {POLICY} web", timeout=SLOW)
+    host.run("virsh start web", timeout=SLOW)
+
+    host.run("mkdir -p /run/guests/web")
+    sockets = ["/var/lib/libvirt/qemu/web-link.sock", "/run/guests/web/commands.sock"]
+    with host.start(["rig-channel", "hub", *sockets]) as hub:
+        try:
+            hub.wait_for_output("ready", SLOW)
+        except RigError as error:
+            error.add_note(host.run("tail -n 40 /var/log/libvirt/qemu/*.log").stdout)
+            raise
+        machine = Machine("web", [*host.route, "in-guest", "web"], host.environment)
+        machine.run("modprobe virtio_perf", timeout=SLOW)
+        yield machine
+
+
+def _device(host):
+    [entry] = json.loads(host.run("virtio-perf list --json web").stdout)
+    assert entry["user"] == "libvirt-qemu"
+    return entry["device"]
+
+
+def _wait_for_fast_path(host, guest):
+    with guest.start(f"perf stat -e vcpu_clock sleep {SLOW}"):
+        host.wait_until(lambda: _device(host)["filler"] == "kernel", "the kernel's filler")
+
+
+def test_broker_waits_for_its_first_use(host):
+    assert state(host, "virtio-perf-broker.socket") == "active"
+    assert state(host, "virtio-perf-broker.service") == "inactive"
+    report = host.run("virtio-perf doctor vcpu_clock").stdout
+    assert "filler: runs in the kernel" in report
+    assert state(host, "virtio-perf-broker.service") == "active"
+
+
+def test_guest_of_stock_libvirt_counts(guest):
+    assert count(guest, "vcpu_clock") > 0
+
+
+def test_confined_qemu_takes_the_fast_path(host, guest):
+    _wait_for_fast_path(host, guest)
+    label = host.run("cat /proc/$(cat /run/libvirt/qemu/web.pid)/attr/current").stdout
+    assert label.startswith("libvirt-")
+    assert "(enforce)" in label
+    assert "libvirtd (enforce)" in host.run("cat /sys/kernel/security/apparmor/profiles").stdout
+
+
+def test_reloaded_policy_and_ceiling_grant_an_event(host, guest):
+    assert count(guest, "vm_exits") is None
+    for file in (POLICY, "/etc/virtio-perf/broker.conf"):
+        host.run(["cp", "/usr/share/virtio-perf/policies/developer.conf", file])
+    host.run("systemctl reload virtio-perf-broker && virtio-perf policy reload web")
+    guest.wait_until(lambda: bool(count(guest, "vm_exits")), "vm_exits")
+
+
+def test_guest_keeps_the_fast_path_over_an_upgrade(host, guest):
+    main_pid = "systemctl show --value --property=MainPID virtio-perf-broker"
+    before = host.run(main_pid).stdout
+    host.run("dpkg --install /var/tmp/virtio-perf_*.deb", timeout=SLOW)
+    _wait_for_fast_path(host, guest)
+    assert host.run(main_pid).stdout not in (before, "0\n")
+
+
+def test_apparmor_denied_nothing(host, guest):
+    log = host.run("journalctl --output=cat _TRANSPORT=kernel _TRANSPORT=audit").stdout
+    assert 'apparmor="STATUS"' in log
+    denials = [line for line in log.splitlines() if 'apparmor="DENIED"' in line]
+    # Any QEMU looks up the limits of a block device.
+    assert [line for line in denials if "/block/vdc/" not in line] == []
+
+
+def test_purge_and_install_need_no_reboot(host, guest):
+    host.run("virsh destroy web && rm /etc/virtio-perf/*.conf")
+    host.run("dpkg --purge virtio-perf-qemu virtio-perf", timeout=SLOW)
+    assert host.run("pgrep -f 'virtio-perf-[b]roker'", check=False).stdout == ""
+    assert host.run("find /run /etc -name '*virtio-perf*'").stdout == ""
+
+    host.run("dpkg --install /var/tmp/virtio-perf_*.deb", timeout=SLOW)
+    report = host.run("runuser -u libvirt-qemu virtio-perf doctor vcpu_clock").stdout
+    assert "filler: runs in the kernel" in report
