@@ -13,6 +13,8 @@
 #define MAX_SKID	2048
 /* After this many rings, setting an alarm adds little to their cost. */
 #define SETTLED_RINGS	32
+/* The core moves a period towards its frequency at each sample that interrupts. */
+#define TUNING_SAMPLES	16
 
 void vperf_alarm_rang(struct vperf_cpu *cpu, const struct virtio_perf_sample *sample)
 {
@@ -132,7 +134,8 @@ static void check_alarm(struct vperf_cpu *cpu, unsigned int id)
 	}
 
 	/* Events that share an alarm need it moved after each ring. */
-	may_batch = sharers == 1 && vperf_counter_has_batch(first->counter) &&
+	may_batch = vperf_counter_has_batch(first->counter) && sharers == 1 &&
+		    (!first_ve->event->attr.freq || first->samples >= TUNING_SAMPLES) &&
 		    vperf_event_can_batch(first_ve->event);
 	if (!is_good_enough(cpu, first_ve, first, may_batch))
 		set_alarm_for(cpu, first_ve, first, may_batch);

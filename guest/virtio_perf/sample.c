@@ -174,6 +174,7 @@ static void sample_leg(struct vperf_cpu *cpu, struct vperf_event *ve, struct vpe
 		/* The core takes sample_period for the one that has just ended. */
 		event->hw.sample_period = vperf_wanted_period(ve, leg);
 		emit(cpu, event, period + late, at);
+		leg->samples++;
 		leg->period = vperf_wanted_period(ve, leg);
 		leg->deadline = value + leg->period;
 		return;
