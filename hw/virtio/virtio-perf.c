@@ -110,6 +110,25 @@ static uint64_t virtio_perf_get_features(VirtIODevice *vdev, uint64_t features,
     return features;
 }
 
+static void limit_queue(VirtIODevice *vdev, int queue, int size)
+{
+    virtio_queue_set_num(vdev, queue,
+                         MIN(size, virtio_queue_get_num(vdev, queue)));
+}
+
+/*
+ * Some releases give every queue the largest size, whatever its device asked
+ * for. A driver would then spend over 100 KiB on each vCPU's rings.
+ */
+static int virtio_perf_validate_features(VirtIODevice *vdev)
+{
+    for (unsigned pair = 0; pair < VIRTIO_PERF(vdev)->max_vcpus; pair++) {
+        limit_queue(vdev, VIRTIO_PERF_VQ_EVENT(pair), EVENTQ_SIZE);
+        limit_queue(vdev, VIRTIO_PERF_VQ_CPU(pair), CPUQ_SIZE);
+    }
+    return 0;
+}
+
 static void virtio_perf_reset(VirtIODevice *vdev)
 {
     VirtIOPerf *vperf = VIRTIO_PERF(vdev);
@@ -252,6 +271,7 @@ static void virtio_perf_class_init(ObjectClass *klass, void *data)
     vdc->queue_reset = virtio_perf_queue_reset;
     vdc->get_config = virtio_perf_get_config;
     vdc->get_features = virtio_perf_get_features;
+    vdc->validate_features = virtio_perf_validate_features;
     vdc->start_ioeventfd = virtio_perf_start_ioeventfd;
     vdc->stop_ioeventfd = virtio_perf_stop_ioeventfd;
 }

@@ -8,6 +8,8 @@ host_pmu_double = shared_module('host-pmu', 'host-pmu.c',
                                 dependencies: dependency('dl'),
                                 install: true, install_dir: doubles_dir,
                                 install_tag: 'tests')
+shared_module('report-memory', 'report-memory.c', name_prefix: '',
+              install: true, install_dir: doubles_dir, install_tag: 'tests')
 install_subdir('core-types', install_dir: doubles_dir, install_tag: 'tests')
 
 broker_on_double = [broker_core, files('broker-kernel.c')]

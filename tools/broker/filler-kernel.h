@@ -20,6 +20,10 @@ struct user_pt_regs___arm64 {
     __u64 pc;
 };
 
+struct task_struct {
+    void *bpf_storage;
+};
+
 struct perf_sample_data {
     __u64 ip;
 };

@@ -78,11 +78,15 @@ static __always_inline long fill_reading(VPerfPage *page, void *events,
 /* The present thread's place, and its VM's pages; NULL if it has none. */
 static __always_inline void *find_pages(FillerBinding **place)
 {
-    FillerBinding *binding = bpf_task_storage_get(&bindings,
-                                                  bpf_get_current_task_btf(),
-                                                  NULL, 0);
+    struct task_struct *task = bpf_get_current_task_btf();
+    FillerBinding *binding;
     __u64 vm;
 
+    /* The quick way out for other VMs. */
+    if (!task->bpf_storage) {
+        return NULL;
+    }
+    binding = bpf_task_storage_get(&bindings, task, NULL, 0);
     if (!binding) {
         return NULL;
     }
