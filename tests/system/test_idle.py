@@ -5,9 +5,11 @@ import re
 from signal import SIGTERM
 
 import pytest
-from perf_tool import RECORD, WORKLOAD, parse_stat
+from perf_tool import RECORD, STAT, WORKLOAD, parse_stat
 
 from rig import programs
+
+DOORBELL_CALL = 0xC300003F
 
 
 def test_no_exits_or_wake_ups_after_use(emulated_host, emulated_guest):
@@ -18,8 +20,9 @@ def test_no_exits_or_wake_ups_after_use(emulated_host, emulated_guest):
     work = "echo ready; while sleep 0.25; do :; done"
     with emulated_guest.start(work) as guest_work:
         guest_work.wait_for_output("ready")
-        events = "kvm:kvm_exit,kvm:kvm_hvc_arm64,kvm:kvm_userspace_exit,sched:sched_switch"
-        watch = f"perf stat -x';' --per-thread -p {emulated_guest.qemu_pid} -e {events} sleep 2.5"
+        events = f"-e kvm:kvm_hvc_arm64 --filter 'r0 == {DOORBELL_CALL:#x}'"
+        events += " -e kvm:kvm_exit,kvm:kvm_userspace_exit,sched:sched_switch"
+        watch = f"{STAT} --per-thread -p {emulated_guest.qemu_pid} {events} sleep 2.5"
         report = emulated_host.run(f"sleep 0.2; {watch}").stderr
         assert guest_work.running
 

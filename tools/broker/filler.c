@@ -9,6 +9,7 @@
 
 #include "filler.h"
 #include "filler-maps.h"
+#include "host-internal.h"
 #include "filler.bpf.skel.h"
 
 #define PAGES_NAME "vperf_pages"
@@ -24,6 +25,7 @@ struct FillerVm {
 
 static struct filler_bpf *program;
 static int load_errno;
+static bool can_batch;
 
 /* Guards what follows, and the program's generations. */
 static GMutex lock;
@@ -49,8 +51,13 @@ static bool check_loaded(GError **error)
 
 bool filler_load(GError **error)
 {
+    uint64_t max_stack = 0;
+
     program = filler_bpf__open_and_load();
     load_errno = errno;
+    /* The program knows the host by its stack. Loading it has fixed this. */
+    vperf_read_number("/proc/sys/kernel/perf_event_max_stack", &max_stack);
+    can_batch = program && max_stack;
     return check_loaded(error);
 }
 
@@ -92,7 +99,7 @@ int filler_open_batching(const VPerfHost *host, const VPerfEvent *event,
     bool user_only = !(event->flags & VIRTIO_PERF_EVENT_KERNEL);
     int fd;
 
-    if (!program) {
+    if (!can_batch) {
         return vperf_host_open(host, event, 0, thread, error);
     }
     fd = vperf_host_open_unfiltered(host, event, counter |
