@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 /* Beside QEMU: connect to its sockets. */
 #include <err.h>
-#include <errno.h>
 #include <poll.h>
 #include <signal.h>
 #include <sys/socket.h>
@@ -17,15 +16,14 @@ static int link_fd;
 /* After a migration another QEMU has the same path, and the streams go on. */
 static void follow_migration(int signal)
 {
-    int saved_errno = errno;
     int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0);
 
-    if (connect(fd, (struct sockaddr *)&link_address, sizeof(link_address)) ||
+    if (fd < 0 ||
+        connect(fd, (struct sockaddr *)&link_address, sizeof(link_address)) ||
         dup2(fd, link_fd) < 0) {
         _exit(EXIT_CHANNEL);
     }
     close(fd);
-    errno = saved_errno;
 }
 
 int hub_main(const char *link_path, const char *listener_path)
