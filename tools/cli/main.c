@@ -44,6 +44,39 @@ void cli_usage_error(const char *message)
     exit(CLI_EXIT_USAGE);
 }
 
+static const GOptionEntry *find_letter(const GOptionEntry *options, char letter)
+{
+    for (; options && options->long_name; options++) {
+        if (options->short_name == letter) {
+            return options;
+        }
+    }
+    return NULL;
+}
+
+/* GLib takes "-I 100", but not "-I100". The new word lasts until we exit. */
+static void spell_out_values(char **argv, const GOptionEntry *options)
+{
+    for (argv++; *argv && !g_str_equal(*argv, "--"); argv++) {
+        const char *word = *argv;
+        const GOptionEntry *option =
+            word[0] == '-' && word[1] ? find_letter(options, word[1]) : NULL;
+
+        if (!option || option->arg == G_OPTION_ARG_NONE ||
+            option->flags & G_OPTION_FLAG_NO_ARG) {
+            continue;
+        }
+        if (word[2]) {
+            g_autofree char *whole =
+                g_strdup_printf("--%s=%s", option->long_name, word + 2);
+
+            *argv = (char *)g_intern_string(whole);
+        } else if (argv[1]) {
+            argv++;
+        }
+    }
+}
+
 void cli_parse(int *argc, char ***argv, const GOptionEntry *options,
                int min, int max)
 {
@@ -54,6 +87,7 @@ void cli_parse(int *argc, char ***argv, const GOptionEntry *options,
     if (options) {
         g_option_context_add_main_entries(context, options, NULL);
     }
+    spell_out_values(*argv, options);
     if (!g_option_context_parse(context, argc, argv, &error)) {
         cli_usage_error(error->message);
     }
