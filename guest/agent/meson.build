@@ -12,12 +12,14 @@ agent_core = declare_dependency(
 consent_directory = get_option('prefix') / get_option('sysconfdir') / 'virtio-perf'
 agent = executable('virtio-perf-agent',
                    files(
+                     'count.c',
+                     'count-cpu.c',
                      'main.c',
                      'services.c',
                    ),
                    c_args: ['-DVPERF_VERSION="@0@"'.format(meson.project_version()),
                             '-DCONSENT_PATH="@0@"'.format(consent_directory / 'agent.conf')],
-                   dependencies: [agent_core],
+                   dependencies: [agent_core, libtracefs],
                    install: true, install_dir: get_option('sbindir'))
 
 configure_file(input: 'virtio-perf-agent.service.in',

@@ -1,9 +1,11 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 /* What the host can ask for. */
 #include "agent.h"
+#include "count.h"
 #include "trace.h"
 
 const AgentService *const agent_services[] = {
+    &count_service,
     &trace_service,
     NULL
 };
