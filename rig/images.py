@@ -21,8 +21,8 @@ RECIPE = digest(Path(__file__), Path(kernel.__file__))
 BOOT_MODULES = "virtio_pci virtio_blk virtio_console erofs overlay".split()
 # For modprobe in the VM.
 LATER_MODULES = {
-    ARM64: "9p 9pnet_virtio".split(),
-    X86_64: "9p 9pnet_virtio kvm_amd msr".split(),
+    ARM64: "9p 9pnet_virtio vhost_vsock".split(),
+    X86_64: "9p 9pnet_virtio kvm_amd msr vhost_vsock".split(),
 }
 X86_FIRMWARE = [
     Path("/usr/share/seabios/bios-256k.bin"),

@@ -11,7 +11,7 @@ from dataclasses import asdict
 from fnmatch import fnmatch
 from pathlib import Path
 
-from bench import chart, report, scale
+from bench import chart, report, scale, top
 from bench.measure import Subject
 from bench.rows import ROWS, Row
 
@@ -76,6 +76,10 @@ def _show_scale(arguments: argparse.Namespace) -> int:
 def main(arguments: argparse.Namespace) -> int:
     if arguments.scale:
         return _show_scale(arguments)
+    if arguments.top:
+        costs = top.measure()
+        print(json.dumps(costs, indent=2) if arguments.json else top.as_table(costs))
+        return 0
     if arguments.list:
         print(*(f"{row.name:<18}{row.title}" for row in ROWS), sep="\n")
         print(f"\nPeers: {', '.join(PEERS)}")

@@ -15,6 +15,9 @@
  * HOST_PMU_SLOTS=N
  *     Every hardware, cache and raw event opens, and a group holds N of them.
  *     Each counts its thread's nanoseconds, so no real PMU is needed.
+ * HOST_PMU_STAND_IN=TYPE:CONFIG:TYPE:CONFIG,...
+ *     The first event of each pair opens as the second, such as a tracepoint
+ *     that a test can fire a known number of times.
  * HOST_PMU_CORE_TYPES=2
  *     Sysfs shows the two PMUs in core-types/, and each counts on one CPU
  *     only: type 1000 on CPU 0, and type 1001 on CPU 1. An event that names
@@ -57,6 +60,7 @@ typedef struct Call {
 static int log_fd = -1;
 static int mediated;
 static const char *refusals;
+static const char *stand_ins;
 static unsigned slots;
 static char *core_types_directory;
 
@@ -76,6 +80,7 @@ static void __attribute__((constructor)) read_settings(void)
 
     mediated = number_setting("HOST_PMU_MEDIATED");
     refusals = getenv("HOST_PMU_REFUSE");
+    stand_ins = getenv("HOST_PMU_STAND_IN");
     slots = number_setting("HOST_PMU_SLOTS");
     if (log) {
         log_fd = open(log, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
@@ -120,21 +125,36 @@ static bool bind_to_core_type(Call *call)
     return call->cpu >= 0 && call->cpu < CORE_TYPES;
 }
 
-static int chosen_errno(const struct perf_event_attr *attr)
+/* What follows TYPE:CONFIG in the rule for this event; NULL if it has none. */
+static const char *find_rule(const char *rule,
+                             const struct perf_event_attr *attr)
 {
-    const char *rule = refusals;
-
-    for (; rule; rule = strchr(rule + 1, ',')) {
-        int type, error = ENOENT;
+    for (; rule && *rule; rule = strchr(rule, ',')) {
+        int type, length;
         long long config;
 
-        if (sscanf(rule + (*rule == ','), "%i:%lli:%i",
-                   &type, &config, &error) >= 2 &&
+        rule += *rule == ',';
+        if (sscanf(rule, "%i:%lli%n", &type, &config, &length) == 2 &&
             type == attr->type && config == attr->config) {
-            return error;
+            return rule + length;
         }
     }
-    return 0;
+    return NULL;
+}
+
+static int chosen_errno(const struct perf_event_attr *attr)
+{
+    const char *rule = find_rule(refusals, attr);
+    int error;
+
+    return !rule ? 0 : sscanf(rule, ":%i", &error) == 1 ? error : ENOENT;
+}
+
+static bool use_stand_in(struct perf_event_attr *attr)
+{
+    const char *rule = find_rule(stand_ins, attr);
+
+    return rule && sscanf(rule, ":%u:%llu", &attr->type, &attr->config) == 2;
 }
 
 static unsigned *group_size(int leader)
@@ -161,7 +181,7 @@ static int open_event(Call call)
     if (hardware && mediated && !call.attr.exclude_guest) {
         return mediated == 1 ? -EBUSY : -mediated;
     }
-    if (hardware && slots) {
+    if (hardware && !use_stand_in(&call.attr) && slots) {
         if (call.group >= 0 && *group_size(call.group) >= slots) {
             return -EINVAL;
         }

@@ -19,3 +19,8 @@ executable('virtio-perf-snapshots', 'programs/snapshots.c',
 
 executable('virtio-perf-rogue', 'programs/rogue.c', 'programs/bare-driver.c',
            link_args: '-static', install: true, install_tag: 'tests')
+
+# The name makes the CLI take it for a QEMU.
+executable('qemu-system-simulated', 'programs/simulated-qemu.c',
+           dependencies: dependency('threads'), link_args: '-static',
+           install: true, install_dir: doubles_dir, install_tag: 'tests')

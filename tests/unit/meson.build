@@ -27,3 +27,8 @@ test('report', executable('test-report', 'test-report.c', dependencies: profile_
      env: {'CLI': cli.full_path()}, depends: cli, protocol: 'tap', timeout: 300)
 test('symbols', executable('test-symbols', 'test-symbols.c', dependencies: vperf_symbols),
      protocol: 'tap', timeout: 300)
+test('monitor', executable('test-monitor', 'test-monitor.c',
+                           objects: cli.extract_objects('event-syntax.c', 'print.c',
+                                                        monitor_figures),
+                           include_directories: '../../tools/cli', dependencies: vperf),
+     protocol: 'tap')

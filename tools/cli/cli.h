@@ -11,6 +11,7 @@
 
 /* Each returns the exit status; argv[0] is the command's last word. */
 int cli_doctor(int argc, char **argv);
+int cli_export(int argc, char **argv);
 int cli_libvirt_disable(int argc, char **argv);
 int cli_libvirt_enable(int argc, char **argv);
 int cli_list(int argc, char **argv);
@@ -18,6 +19,8 @@ int cli_policy_check(int argc, char **argv);
 int cli_policy_explain(int argc, char **argv);
 int cli_policy_reload(int argc, char **argv);
 int cli_report(int argc, char **argv);
+int cli_stat(int argc, char **argv);
+int cli_top(int argc, char **argv);
 int cli_trace(int argc, char **argv);
 
 /*
@@ -32,6 +35,9 @@ G_GNUC_NORETURN void cli_usage_error(const char *message);
 
 /* A copy in which nothing is left that a terminal would act on. */
 char *cli_printable(const char *text);
+
+/* json-glib lets some controls through; this escapes all but plain ASCII. */
+char *cli_json_as_ascii(const char *json);
 
 /* Each prints one printable line: to stdout, or after our name to stderr. */
 void cli_print(const char *format, ...) G_GNUC_PRINTF(1, 2);

@@ -111,34 +111,20 @@ static JsonObject *guest_object(const Guest *guest)
     return object;
 }
 
-/* json-glib lets some controls through, so escape all but printable ASCII. */
-static void print_json_as_ascii(const char *json)
-{
-    g_autofree char *valid = g_utf8_make_valid(json, -1);
-    g_autofree gunichar2 *units = g_utf8_to_utf16(valid, -1, NULL, NULL, NULL);
-
-    for (const gunichar2 *unit = units; *unit; unit++) {
-        if (*unit == '\n' || (*unit >= ' ' && *unit <= '~')) {
-            putchar(*unit);
-        } else {
-            printf("\\u%04x", *unit);
-        }
-    }
-    putchar('\n');
-}
-
 static void print_json(GPtrArray *guests)
 {
     g_autoptr(JsonNode) root = json_node_new(JSON_NODE_ARRAY);
     JsonArray *array = json_array_new();
     g_autofree char *json = NULL;
+    g_autofree char *ascii = NULL;
 
     for (unsigned i = 0; i < guests->len; i++) {
         json_array_add_object_element(array, guest_object(guests->pdata[i]));
     }
     json_node_take_array(root, array);
     json = json_to_string(root, TRUE);
-    print_json_as_ascii(json);
+    ascii = cli_json_as_ascii(json);
+    puts(ascii);
 }
 
 int cli_list(int argc, char **argv)

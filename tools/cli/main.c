@@ -16,6 +16,10 @@ typedef struct Command {
 
 static const Command commands[] = {
     { "list", "[GUEST...]", "Show the guests on this host", cli_list },
+    { "stat", "[GUEST...] [-- CMD...]", "Count what each guest uses",
+      cli_stat },
+    { "top", "[GUEST...]", "Show that live, and who delays whom", cli_top },
+    { "export", "[GUEST...]", "Serve it to Prometheus", cli_export },
     { "doctor", "[EVENT...]", "Say why a host or a guest cannot count",
       cli_doctor },
     { "report", "[FILE]", "Show a recording, or convert it", cli_report },

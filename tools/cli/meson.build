@@ -1,8 +1,10 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
+subdir('monitor')
 subdir('profile')
 subdir('trace')
 
 cli = executable('virtio-perf',
+                 monitor_sources,
                  files(
                    'agent-client.c',
                    'ask.c',
@@ -31,6 +33,7 @@ cli = executable('virtio-perf',
                    agent_core,
                    libbpf,
                    dependency('json-glib-1.0', version: '>=1.6'),
+                   monitor_libraries,
                    profile_commands,
                  ],
                  build_rpath: '$ORIGIN/../libvirt',

@@ -24,6 +24,22 @@ char *cli_printable(const char *text)
     return g_string_free(result, FALSE);
 }
 
+char *cli_json_as_ascii(const char *json)
+{
+    g_autofree char *valid = g_utf8_make_valid(json, -1);
+    g_autofree gunichar2 *units = g_utf8_to_utf16(valid, -1, NULL, NULL, NULL);
+    GString *result = g_string_new(NULL);
+
+    for (const gunichar2 *unit = units; *unit; unit++) {
+        if (*unit == '\n' || (*unit >= ' ' && *unit <= '~')) {
+            g_string_append_c(result, *unit);
+        } else {
+            g_string_append_printf(result, "\\u%04x", *unit);
+        }
+    }
+    return g_string_free(result, FALSE);
+}
+
 static void print_line(FILE *stream, const char *prefix, const char *text)
 {
     g_autofree char *printable = cli_printable(text);

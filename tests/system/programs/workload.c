@@ -8,6 +8,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "calls.h"
 #include "spin.h"
 
 /* A prime, so that no round sampling period keeps step with the rounds. */
@@ -153,6 +154,7 @@ static const struct {
     { "yield", yield, "N calls of sched_yield(), which masks interrupts" },
     { "nap", nap, "N short sleeps, each of which idles the vCPU" },
     { "exits", exits, "N reads of a device that QEMU emulates" },
+    { "calls", make_calls, "N rounds of the system calls in calls.h" },
     { "trips", trips, "the same, each in a call of pread() of its own" },
     { "seeks", seeks, "N calls of lseek() on descriptor 999, to 0, 1, 2..." },
 };

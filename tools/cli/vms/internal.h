@@ -26,8 +26,6 @@ GArray *vm_scan_threads(Vm *vm, int directory, int64_t now);
 /* Whether another scan of the same threads would find the same roles. */
 bool vm_has_settled(const Vm *vm);
 
-const VmThread *vm_find_thread(const GArray *threads, pid_t tid);
-
 /* Sets name and UUID from the process's arguments. */
 void vm_read_identity(Vm *vm, int directory);
 

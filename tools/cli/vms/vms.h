@@ -61,6 +61,9 @@ void vms_refresh(Vms *vms);
 /* Of Vm, oldest first, and by pid within one refresh. */
 const GPtrArray *vms_list(const Vms *vms);
 
+/* NULL if the array has no such thread. */
+const VmThread *vm_find_thread(const GArray *threads, pid_t tid);
+
 /* Whether it has one of the names, UUIDs or "pid:N", or there are none. */
 bool vm_is_wanted(const Vm *vm, char *const *wanted);
 

@@ -1,0 +1,24 @@
+/* SPDX-License-Identifier: GPL-2.0-or-later */
+/* The events on each host CPU, and how many hardware counters they take. */
+#ifndef VPERF_MONITOR_COUNTERS_H
+#define VPERF_MONITOR_COUNTERS_H
+
+#include "../guests.h"
+#include "events.h"
+#include "tally.h"
+
+#define NO_COUNTER_LIMIT G_MAXUINT
+
+typedef struct Counters Counters;
+
+/* Notes each event's refusal. None counts before the first limit is set. */
+Counters *counters_new(Events *events, Tally *tally);
+void counters_free(Counters *counters);
+
+/* If the events are more than that, they take turns from the main loop. */
+void counters_set_limit(Counters *counters, unsigned limit);
+
+/* The limit that spares these guests' own counting: an array of Guest. */
+unsigned counters_limit_for(const VPerfHost *host, const GPtrArray *guests);
+
+#endif

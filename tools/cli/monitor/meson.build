@@ -1,0 +1,24 @@
+# SPDX-License-Identifier: GPL-2.0-or-later
+
+# A unit test links these too.
+monitor_figures = files('columns.c', 'events.c', 'report.c')
+monitor_sources = [
+  monitor_figures,
+  bpf_skeleton.process('tally.bpf.c'),
+  files(
+    'counters.c',
+    'csv.c',
+    'devices.c',
+    'export.c',
+    'json.c',
+    'metrics.c',
+    'monitor.c',
+    'programs.c',
+    'stat.c',
+    'table.c',
+    'tally.c',
+    'top.c',
+    'write.c',
+  ),
+]
+monitor_libraries = [dependency('gio-2.0'), dependency('libmicrohttpd'), dependency('ncursesw')]
