@@ -3,4 +3,5 @@
 s|"exec/address-spaces.h"|"system/address-spaces.h"|
 s|"hw/boards.h"|"hw/core/boards.h"|
 s|"hw/qdev-properties|"hw/core/qdev-properties|
+s|MIG_EVENT_PRECOPY_|MIG_EVENT_|
 s|_class_init(ObjectClass \*klass, void \*data)|_class_init(ObjectClass *klass, const void *data)|
