@@ -5,7 +5,6 @@
 #include <unistd.h>
 
 #include "broker-client.h"
-#include "broker-protocol.h"
 
 /* Long enough for a socket-activated broker to start on a busy host. */
 #define TIMEOUT_SECONDS 10
@@ -61,7 +60,8 @@ static bool call(VPerfBroker *broker, VPerfBrokerRequest *request,
 
     request->version = VPERF_BROKER_VERSION;
     /* A broker that turns us away says why, and closes: read that first. */
-    if (!vperf_broker_send(broker->fd, request, sizeof(*request), request_fd) &&
+    if (!vperf_broker_send(broker->fd, request,
+                           vperf_broker_request_size(request), request_fd) &&
         errno != EPIPE) {
         return lose_broker(broker, "takes no requests", error);
     }
@@ -220,6 +220,44 @@ bool vperf_broker_unbind_counter(VPerfBroker *broker, unsigned counter,
     VPerfBrokerRequest request = {
         .op = VPERF_BROKER_UNBIND_COUNTER,
         .counter = counter,
+    };
+
+    return command(broker, &request, -1, error);
+}
+
+int vperf_broker_start_tracer(VPerfBroker *broker, GError **error)
+{
+    VPerfBrokerRequest request = { .op = VPERF_BROKER_START_TRACER };
+    VPerfBrokerReply reply;
+    int fd = -1;
+
+    call(broker, &request, -1, &reply, &fd, error);
+    return fd;
+}
+
+bool vperf_broker_start_source(VPerfBroker *broker,
+                               VPerfBrokerTraceRequest *request,
+                               char *description, int *log_fd, GError **error)
+{
+    VPerfBrokerReply reply;
+
+    request->head.op = VPERF_BROKER_START_SOURCE;
+    if (!call(broker, &request->head, -1, &reply, log_fd, error)) {
+        return false;
+    }
+    if (description) {
+        reply.description[sizeof(reply.description) - 1] = '\0';
+        g_strlcpy(description, reply.description, sizeof(reply.description));
+    }
+    return true;
+}
+
+bool vperf_broker_stop_source(VPerfBroker *broker, unsigned source,
+                              GError **error)
+{
+    VPerfBrokerRequest request = {
+        .op = VPERF_BROKER_STOP_SOURCE,
+        .counter = source,
     };
 
     return command(broker, &request, -1, error);

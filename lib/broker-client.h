@@ -7,7 +7,7 @@
 #ifndef VPERF_BROKER_CLIENT_H
 #define VPERF_BROKER_CLIENT_H
 
-#include "host.h"
+#include "broker-protocol.h"
 
 #define VPERF_BROKER_SOCKET "/run/virtio-perf/broker.sock"
 /* Its members, and root, may connect. */
@@ -48,5 +48,15 @@ bool vperf_broker_bind_event(VPerfBroker *broker, unsigned vcpu,
 /* Makes the filler let go of a counter's events, on every vCPU. */
 bool vperf_broker_unbind_counter(VPerfBroker *broker, unsigned counter,
                                  GError **error);
+
+/* Once for a connection. Returns the pipe that records will come from, or -1. */
+int vperf_broker_start_tracer(VPerfBroker *broker, GError **error);
+
+/* description, unless NULL, takes VIRTIO_PERF_REASON_SIZE bytes. */
+bool vperf_broker_start_source(VPerfBroker *broker,
+                               VPerfBrokerTraceRequest *request,
+                               char *description, int *log_fd, GError **error);
+bool vperf_broker_stop_source(VPerfBroker *broker, unsigned source,
+                              GError **error);
 
 #endif

@@ -6,9 +6,12 @@
 #ifndef VPERF_BROKER_PROTOCOL_H
 #define VPERF_BROKER_PROTOCOL_H
 
+#include <signal.h>
 #include <sys/un.h>
+#include <unistd.h>
 
 #include "host.h"
+#include "tracepoint.h"
 
 /* Covers VPerfHost and VPerfPage too. It comes first in every version. */
 #define VPERF_BROKER_VERSION 2
@@ -21,6 +24,9 @@ typedef enum VPerfBrokerOp {
     VPERF_BROKER_BIND_VCPU,         /* vcpu, thread */
     VPERF_BROKER_BIND_EVENT,        /* vcpu, counter, part, descriptor */
     VPERF_BROKER_UNBIND_COUNTER,    /* counter */
+    VPERF_BROKER_START_TRACER = 16, /* -> a pipe of VPerfBrokerRecord */
+    VPERF_BROKER_START_SOURCE,      /* see VPerfBrokerTraceRequest */
+    VPERF_BROKER_STOP_SOURCE,       /* counter */
 } VPerfBrokerOp;
 
 typedef struct VPerfBrokerRequest {
@@ -35,12 +41,45 @@ typedef struct VPerfBrokerRequest {
     VPerfEvent event;
 } VPerfBrokerRequest;
 
+/*
+ * Starts a source, whose number is in head.counter, on head.vcpu and
+ * head.thread. The reply has the description; for preemptions, the descriptor
+ * of a switch log too, and the thread gets VPERF_BROKER_PREEMPT_SIGNAL for each.
+ */
+typedef struct VPerfBrokerTraceRequest {
+    VPerfBrokerRequest head;
+    VPerfCodeRange own_exits;
+    char selection[VIRTIO_PERF_REASON_SIZE];    /* with spaces between words */
+} VPerfBrokerTraceRequest;
+
+static inline size_t vperf_broker_request_size(const VPerfBrokerRequest *request)
+{
+    return request->op == VPERF_BROKER_START_SOURCE ?
+           sizeof(VPerfBrokerTraceRequest) : sizeof(*request);
+}
+
+/* QEMU's SIG_IPI */
+#define VPERF_BROKER_PREEMPT_SIGNAL SIGUSR1
+
+/* Has size, source, lost, values, and a time on CLOCK_MONOTONIC; or only lost. */
+typedef struct VPerfBrokerRecord {
+    uint64_t vcpu;
+    struct virtio_perf_trace trace;
+} VPerfBrokerRecord;
+
+/* What the broker locks for each vCPU whose records it forwards. */
+static inline size_t vperf_broker_ring_size(void)
+{
+    return 128 * (size_t)1024 + getpagesize();
+}
+
 typedef struct VPerfBrokerReply {
     uint32_t version;
     uint32_t status;                            /* VIRTIO_PERF_S_* */
     union {
         char reason[VIRTIO_PERF_REASON_SIZE];   /* unless S_OK */
         VPerfHost host;
+        char description[VIRTIO_PERF_REASON_SIZE];
     };
 } VPerfBrokerReply;
 

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "policy-internal.h"
+#include "tracepoint.h"
 
 #define IDENTIFIER G_CSET_a_2_z G_CSET_DIGITS "_"
 
@@ -86,4 +87,129 @@ const VPerfTracepoint *vperf_policy_tracepoint(const VPerfPolicy *policy,
         return NULL;
     }
     return policy->tracepoints->pdata[index];
+}
+
+const VPerfTracepoint *vperf_policy_find_tracepoint(const VPerfPolicy *policy,
+                                                    const char *name)
+{
+    const VPerfTracepoint *tracepoint;
+
+    for (unsigned i = 0; (tracepoint = vperf_policy_tracepoint(policy, i));
+         i++) {
+        if (vperf_trace_names_match(tracepoint->name, name)) {
+            break;
+        }
+    }
+    return tracepoint;
+}
+
+static bool has_field(const VPerfTracepoint *tracepoint, const char *name)
+{
+    for (char **field = tracepoint->fields; *field; field++) {
+        if (vperf_trace_names_match(*field, name)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static void deny(const VPerfPolicy *policy, const char *what,
+                 const char *section, VPerfDenial *denial)
+{
+    if (denial) {
+        denial->for_operator =
+            g_strdup_printf("%s is not allowed by %s; it needs %s", what,
+                            policy->path ?: "the built-in policy", section);
+        denial->for_guest =
+            g_strdup_printf("%s is not allowed; ask the host's operator for %s",
+                            what, section);
+    }
+}
+
+bool vperf_policy_allows_selection(const VPerfPolicy *policy, char **selection,
+                                   VPerfDenial *denial)
+{
+    const VPerfTracepoint *tracepoint =
+        vperf_policy_find_tracepoint(policy, selection[0]);
+    bool allowed = tracepoint;
+
+    for (char **field = selection + 1; allowed && *field; field++) {
+        allowed = has_field(tracepoint, *field);
+    }
+    if (!allowed) {
+        g_autofree char *fields = g_strjoinv("; ", selection + 1);
+        g_autofree char *what = g_strdup_printf("tracepoint \"%s\"",
+                                                selection[0]);
+        g_autofree char *section = g_strdup_printf("[tracepoint %s] fields = %s",
+                                                   selection[0], fields);
+
+        deny(policy, what, g_strchomp(section), denial);
+    }
+    return allowed;
+}
+
+/* The rules that no named source uses are the other sources, in their order. */
+static const VPerfTracepoint *other_source(const VPerfPolicy *policy,
+                                           unsigned source)
+{
+    unsigned next = VIRTIO_PERF_TRACE_OTHER;
+    const VPerfTracepoint *tracepoint;
+
+    for (unsigned i = 0; (tracepoint = vperf_policy_tracepoint(policy, i));
+         i++) {
+        if (vperf_tracepoint_source(tracepoint->name) ==
+            VIRTIO_PERF_TRACE_OTHER && next++ == source) {
+            break;
+        }
+    }
+    return tracepoint;
+}
+
+unsigned vperf_policy_sources(const VPerfPolicy *policy)
+{
+    unsigned count = VIRTIO_PERF_TRACE_OTHER;
+
+    while (count < VIRTIO_PERF_TRACE_SOURCES && other_source(policy, count)) {
+        count++;
+    }
+    return count;
+}
+
+static GStrv select_named(const VPerfPolicy *policy,
+                          const VPerfNamedSource *named, VPerfDenial *denial)
+{
+    const char *words[] = {
+        named->tracepoint, named->needed_field, named->optional_field, NULL
+    };
+
+    if (!vperf_policy_allows_selection(policy, (char **)words, NULL)) {
+        words[2] = NULL;
+        if (!vperf_policy_allows_selection(policy, (char **)words, denial)) {
+            return NULL;
+        }
+    }
+    return g_strdupv((char **)words);
+}
+
+GStrv vperf_policy_select(const VPerfPolicy *policy, unsigned source,
+                          VPerfDenial *denial)
+{
+    const VPerfTracepoint *tracepoint;
+    GStrv words;
+
+    if (source < VIRTIO_PERF_TRACE_OTHER) {
+        return select_named(policy, &vperf_named_sources[source], denial);
+    }
+    tracepoint = other_source(policy, source);
+    if (!tracepoint) {
+        deny(policy, "a further tracepoint",
+             "a [tracepoint SYSTEM:NAME] section", denial);
+        return NULL;
+    }
+    words = g_new0(char *, g_strv_length(tracepoint->fields) + 2);
+    words[0] = g_strdup(tracepoint->name);
+    for (unsigned i = 0; tracepoint->fields[i]; i++) {
+        words[i + 1] = g_strdup(tracepoint->fields[i]);
+    }
+    return words;
 }

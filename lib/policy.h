@@ -65,6 +65,21 @@ char *vperf_policy_describe(const VPerfPolicy *policy);
 const VPerfTracepoint *vperf_policy_tracepoint(const VPerfPolicy *policy,
                                                unsigned index);
 
+/* By either of its names; NULL if it is not allowed. */
+const VPerfTracepoint *vperf_policy_find_tracepoint(const VPerfPolicy *policy,
+                                                    const char *name);
+
+/* A selection is a tracepoint's name, followed by some of its fields. */
+bool vperf_policy_allows_selection(const VPerfPolicy *policy, char **selection,
+                                   VPerfDenial *denial);
+
+/* The number of sources of host events: the named ones, and the other rules. */
+unsigned vperf_policy_sources(const VPerfPolicy *policy);
+
+/* What a source gives under this policy; or NULL, and then fills any denial. */
+GStrv vperf_policy_select(const VPerfPolicy *policy, unsigned source,
+                          VPerfDenial *denial);
+
 void vperf_denial_clear(VPerfDenial *denial);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(VPerfDenial, vperf_denial_clear)
 

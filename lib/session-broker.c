@@ -171,6 +171,10 @@ int vperf_session_open_part(VPerfSession *session, const VPerfEvent *event,
                                error) :
              vperf_host_open(&session->host, event, part, thread, error);
 
+    if (fd >= 0 && event->type == VIRTIO_PERF_TYPE_VCPU &&
+        event->config == VIRTIO_PERF_VCPU_EXITS) {
+        vperf_tracepoint_skip_code(fd, session->own_exits);
+    }
     /* Whatever hid the PMU from the probe has gone. */
     if (fd >= 0 && vperf_event_needs_slot(event) && !session->host.slots) {
         session->host_is_probed = false;
@@ -208,6 +212,7 @@ int vperf_session_check_broker(VPerfSession *session)
     if (session->broker && is_gone(session->broker)) {
         vperf_session_log(session, "the broker has gone; open events keep "
                           "counting, on the slow path");
+        vperf_session_trace_lose_broker(session);
         set_broker(session, NULL);
     }
     if (!session->broker && session->config.broker_path) {

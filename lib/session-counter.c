@@ -13,7 +13,7 @@ static bool is_sampling(const VPerfEvent *event)
     return event->flags & VIRTIO_PERF_EVENT_SAMPLING;
 }
 
-static bool over_limit(GError **error, const char *key, uint32_t limit)
+bool vperf_over_limit(GError **error, const char *key, uint32_t limit)
 {
     g_set_error(error, VPERF_ERROR, VIRTIO_PERF_S_LIMIT,
                 "the limit \"%s = %u\" under [limits] is reached; close other "
@@ -29,12 +29,12 @@ static bool has_room(VPerfSession *session, const VPerfEvent *event,
     VPERF_LOCK_GUARD(&session->lock);
 
     if (session->descriptors + descriptors > limits->descriptors) {
-        return over_limit(error, "descriptors", limits->descriptors);
+        return vperf_over_limit(error, "descriptors", limits->descriptors);
     }
     if (is_sampling(event) && (session->rings + meters) * vperf_ring_size() >
                               limits->locked_memory_kib * (size_t)1024) {
-        return over_limit(error, "locked-memory-kib",
-                          limits->locked_memory_kib);
+        return vperf_over_limit(error, "locked-memory-kib",
+                                limits->locked_memory_kib);
     }
     return true;
 }
@@ -143,11 +143,11 @@ static bool can_count(VPerfSession *session, const VPerfEvent *event,
     }
     if (vperf_event_needs_slot(event) && session->host.slots &&
         !session->slots) {
-        return over_limit(error, "host-reserve", limits->host_reserve);
+        return vperf_over_limit(error, "host-reserve", limits->host_reserve);
     }
     if (__builtin_popcountll(session->open) >=
         MIN(limits->counters, VIRTIO_PERF_MAX_COUNTERS)) {
-        return over_limit(error, "counters", limits->counters);
+        return vperf_over_limit(error, "counters", limits->counters);
     }
     return has_room(session, event, meters, error);
 }
@@ -304,6 +304,7 @@ void vperf_session_attach(VPerfSession *session, unsigned vcpu, unsigned pair)
         }
     }
     vperf_session_bind_vcpu(session, vcpu);
+    vperf_session_trace_follow_vcpus(session);
 }
 
 static bool forget_old_thread(VPerfSession *session, unsigned vcpu)
@@ -330,5 +331,6 @@ void vperf_session_release_threads(VPerfSession *session)
             replace_meter(session, vcpu, vperf_take_counter(&open), NULL,
                           VIRTIO_PERF_STATE_STOPPED);
         }
+        vperf_session_trace_follow_vcpus(session);
     }
 }

@@ -25,10 +25,13 @@ typedef struct VPerfVcpu {
     VPerfMeter *meters[VIRTIO_PERF_MAX_COUNTERS];
 } VPerfVcpu;
 
+typedef struct VPerfTrace VPerfTrace;
+
 struct VPerfSession {
     VPerfSessionConfig config;
     VPerfPage *pages;
     VPerfClock clock;
+    VPerfTrace *trace;
     int sample_fd;
 
     /* Held throughout a slow function, and taken before lock. */
@@ -40,6 +43,7 @@ struct VPerfSession {
     bool broker_refused;
     VPerfRate log_rate;
     unsigned unlogged;
+    VPerfCodeRange own_exits;
 
     /*
      * Guards the rest. What only slow functions change, they may read without
@@ -80,6 +84,8 @@ bool vperf_session_allows(VPerfSession *session, const VPerfEvent *event,
 void vperf_session_apply_limits(VPerfSession *session);
 
 /* session-counter.c */
+/* Sets the error for one of the policy's limits, and returns false. */
+bool vperf_over_limit(GError **error, const char *key, uint32_t limit);
 int vperf_session_open_counter(VPerfSession *session, const VPerfEvent *event,
                                GError **error);
 /* The number must be free. A stopped reading of it is where it starts from. */
@@ -101,6 +107,21 @@ int vperf_session_open_part(VPerfSession *session, const VPerfEvent *event,
 void vperf_session_bind_vcpu(VPerfSession *session, unsigned vcpu);
 void vperf_session_bind_counter(VPerfSession *session, unsigned counter);
 void vperf_session_unbind_counter(VPerfSession *session, unsigned counter);
+
+/* session-source.c */
+VPerfTrace *vperf_trace_new(unsigned max_vcpus);
+void vperf_trace_free(VPerfTrace *trace);
+void vperf_session_list_sources(VPerfSession *session,
+                                struct virtio_perf_response *response);
+bool vperf_session_source_is_running(VPerfSession *session, unsigned source);
+bool vperf_session_start_source(VPerfSession *session, unsigned source,
+                                char **selection, char *description,
+                                GError **error);
+void vperf_session_stop_source(VPerfSession *session, unsigned source);
+void vperf_session_trace_follow_vcpus(VPerfSession *session);
+void vperf_session_trace_follow_policy(VPerfSession *session);
+void vperf_session_trace_lose_broker(VPerfSession *session);
+void vperf_session_trace_reset(VPerfSession *session);
 
 /* session-request.c; needs no lock. */
 bool vperf_request_is_well_formed(const struct virtio_perf_request *request,

@@ -19,6 +19,7 @@ bool vperf_request_is_well_formed(const Request *request, size_t size)
     switch (request->op) {
     case VIRTIO_PERF_OP_LIST:
     case VIRTIO_PERF_OP_CLOCK:
+    case VIRTIO_PERF_OP_TRACE_LIST:
         break;
     case VIRTIO_PERF_OP_ATTACH:
         used = sizeof(request->attach);
@@ -28,6 +29,16 @@ bool vperf_request_is_well_formed(const Request *request, size_t size)
         break;
     case VIRTIO_PERF_OP_CLOSE:
         has_counter = true;
+        break;
+    case VIRTIO_PERF_OP_TRACE_START:
+    case VIRTIO_PERF_OP_TRACE_STOP:
+        if (request->trace.source >= VIRTIO_PERF_TRACE_SOURCES) {
+            return false;
+        }
+        used = sizeof(request->trace);
+        break;
+    case VIRTIO_PERF_OP_OWN_EXITS:
+        used = sizeof(request->own_exits);
         break;
     case VIRTIO_PERF_OP_ARM:
         used = sizeof(request->arm);
@@ -147,6 +158,26 @@ static void serve_close(VPerfSession *session, unsigned counter,
     vperf_session_end_counter(session, counter, VIRTIO_PERF_STATE_CLOSED);
 }
 
+static void serve_trace_start(VPerfSession *session, unsigned source,
+                              Response *response)
+{
+    g_auto(VPerfDenial) denial = { 0 };
+    g_auto(GStrv) selection = vperf_policy_select(session->policy, source,
+                                                  &denial);
+    g_autoptr(GError) error = NULL;
+
+    if (vperf_session_source_is_running(session, source)) {
+        fail(response, VIRTIO_PERF_S_INVALID, "the source is running");
+    } else if (!selection) {
+        refuse(session, response, VIRTIO_PERF_S_DENIED, denial.for_guest,
+               denial.for_operator);
+    } else if (!vperf_session_start_source(session, source, selection,
+                                           response->description, &error)) {
+        g_prefix_error(&error, "tracepoint \"%s\": ", selection[0]);
+        refuse(session, response, error->code, error->message, error->message);
+    }
+}
+
 static void serve(VPerfSession *session, const Request *request,
                   Response *response)
 {
@@ -162,6 +193,19 @@ static void serve(VPerfSession *session, const Request *request,
         break;
     case VIRTIO_PERF_OP_CLOSE:
         serve_close(session, request->counter, response);
+        break;
+    case VIRTIO_PERF_OP_TRACE_LIST:
+        vperf_session_list_sources(session, response);
+        break;
+    case VIRTIO_PERF_OP_TRACE_START:
+        serve_trace_start(session, request->trace.source, response);
+        break;
+    case VIRTIO_PERF_OP_TRACE_STOP:
+        vperf_session_stop_source(session, request->trace.source);
+        break;
+    case VIRTIO_PERF_OP_OWN_EXITS:
+        session->own_exits.start = request->own_exits.start;
+        session->own_exits.end = request->own_exits.end;
         break;
     default:
         fail(response, VIRTIO_PERF_S_UNKNOWN_OP, "no such operation");

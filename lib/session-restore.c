@@ -177,10 +177,13 @@ static void rebuild(VPerfSession *session, const VPerfSaved *saved)
 bool vperf_session_restore(VPerfSession *session, const VPerfSaved *saved,
                            size_t size, GError **error)
 {
+    VPerfCodeRange own_exits = vperf_session_own_exits(session);
+
     if (!vperf_saved_check(saved, size, session->config.max_vcpus, error)) {
         return false;
     }
     vperf_session_reset(session);
+    vperf_session_set_own_exits(session, own_exits);
     /* The guest's own clocks jump, even if the host is the same. */
     vperf_clock_start(&session->clock);
     rebuild(session, saved);

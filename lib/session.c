@@ -26,6 +26,7 @@ VPerfSession *vperf_session_new(const VPerfSessionConfig *config,
     session->policy = policy;
     session->pages_fd = -1;
     vperf_clock_start(&session->clock);
+    session->trace = vperf_trace_new(config->max_vcpus);
     g_mutex_init(&session->slow_lock);
     g_mutex_init(&session->lock);
     session->vcpus = g_new0(VPerfVcpu, config->max_vcpus);
@@ -64,6 +65,7 @@ void vperf_session_free(VPerfSession *session)
         close(session->pages_fd);
     }
     g_clear_pointer(&session->broker, vperf_broker_free);
+    vperf_trace_free(session->trace);
     vperf_policy_free(session->policy);
     for (unsigned i = 0; i < session->config.max_vcpus; i++) {
         g_mutex_clear(&session->vcpus[i].meters_lock);
@@ -86,6 +88,20 @@ VPerfPage *vperf_session_pages(VPerfSession *session)
 const VPerfClock *vperf_session_clock(VPerfSession *session)
 {
     return &session->clock;
+}
+
+VPerfCodeRange vperf_session_own_exits(VPerfSession *session)
+{
+    VPERF_LOCK_GUARD(&session->slow_lock);
+
+    return session->own_exits;
+}
+
+void vperf_session_set_own_exits(VPerfSession *session, VPerfCodeRange code)
+{
+    VPERF_LOCK_GUARD(&session->slow_lock);
+
+    session->own_exits = code;
 }
 
 void vperf_session_set_thread(VPerfSession *session, unsigned vcpu,
@@ -111,6 +127,7 @@ void vperf_session_reset(VPerfSession *session)
     }
     session->request_is_waiting = false;
     g_mutex_unlock(&session->lock);
+    vperf_session_trace_reset(session);
 }
 
 void vperf_session_log(VPerfSession *session, const char *format, ...)
@@ -174,6 +191,7 @@ void vperf_session_set_policy(VPerfSession *session, VPerfPolicy *policy)
     session->policy = policy;
     g_mutex_unlock(&session->lock);
     vperf_session_apply_limits(session);
+    vperf_session_trace_follow_policy(session);
 
     for (uint64_t open = session->open; open;) {
         VPerfCounterStatus *it = &session->counters[vperf_take_counter(&open)];

@@ -12,6 +12,7 @@
 #include "host.h"
 #include "policy.h"
 #include "saved-state.h"
+#include "tracepoint.h"
 
 typedef struct VPerfSession VPerfSession;
 
@@ -78,6 +79,10 @@ void vperf_session_free(VPerfSession *session);
 VPerfPage *vperf_session_pages(VPerfSession *session);
 
 const VPerfClock *vperf_session_clock(VPerfSession *session);
+
+/* Slow. The range of OWN_EXITS, which a reset clears and a restore keeps. */
+VPerfCodeRange vperf_session_own_exits(VPerfSession *session);
+void vperf_session_set_own_exits(VPerfSession *session, VPerfCodeRange code);
 
 /* Names the thread that runs a vCPU; 0 if it has none of its own. */
 void vperf_session_set_thread(VPerfSession *session, unsigned vcpu,

@@ -57,7 +57,7 @@ static void offer_notice(struct virtqueue *noticeq, struct virtio_perf_agent_not
 
 	sg_init_one(&sg, notice, sizeof(*notice));
 	if (!virtqueue_add_inbuf(noticeq, &sg, 1, notice, GFP_ATOMIC))
-		virtqueue_notify(noticeq);
+		vperf_notify(noticeq);
 }
 
 void vperf_agent_interrupt(struct virtqueue *noticeq)
@@ -99,7 +99,7 @@ static int call(unsigned int index, u16 op, struct scatterlist *data)
 
 	if (virtqueue_add_sgs(agent->callq, sgs, outgoing, count - outgoing, agent, GFP_KERNEL))
 		return -EIO;
-	virtqueue_notify(agent->callq);
+	vperf_notify(agent->callq);
 	if (!virtqueue_get_buf(agent->callq, &length)) {
 		agent->broken = true;
 		return -EPIPE;

@@ -50,4 +50,18 @@ static inline int vperf_find_vqs(struct virtio_device *vdev, unsigned int count,
 #define VPERF_PROCESS_EXIT_PARAMETERS struct task_struct *task
 #endif
 
+#if KERNEL_VERSION(6, 10, 0) <= LINUX_VERSION_CODE
+#define vperf_assign_str(field) __assign_str(field)
+#else
+#define vperf_assign_str(field) __assign_str(field, field)
+#endif
+
+/* trace_puts() itself would mark the kernel as one that is being debugged. */
+#if __has_include(<linux/trace_printk.h>)
+#include <linux/trace_printk.h>
+#define vperf_trace_puts(text) __trace_puts(_THIS_IP_, text)
+#else
+#define vperf_trace_puts(text) __trace_puts(_THIS_IP_, text, strlen(text))
+#endif
+
 #endif

@@ -25,6 +25,13 @@ static void note_refusal(int err, const char *reason)
 	pr_notice_ratelimited("%s", last_refusal);
 }
 
+void vperf_note_refusal(int err, const char *reason)
+{
+	mutex_lock(&counters_lock);
+	note_refusal(err, reason);
+	mutex_unlock(&counters_lock);
+}
+
 static void note_throttling(void)
 {
 	u32 count = vperf_transport_throttled_requests();

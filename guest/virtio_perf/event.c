@@ -37,7 +37,7 @@ static int describe(const struct perf_event_attr *attr, struct virtio_perf_event
 		flags |= attr->exclude_user ? 0 : VIRTIO_PERF_EVENT_USER;
 		flags |= attr->exclude_kernel ? 0 : VIRTIO_PERF_EVENT_KERNEL;
 		if (!(attr->config2 & VPERF_HYPERVISOR) && vperf_attr_can_batch(attr) &&
-		    vperf_transport_can_batch())
+		    vperf_transport_has_feature(VIRTIO_PERF_F_BATCH))
 			flags |= VIRTIO_PERF_EVENT_BATCH;
 	} else if (attr->config2 & VPERF_HYPERVISOR) {
 		return -EINVAL;

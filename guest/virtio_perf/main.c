@@ -6,6 +6,7 @@
 #include <linux/virtio_ring.h>
 #include <linux/workqueue.h>
 
+#include "host-trace.h"
 #include "pmu.h"
 
 struct vperf_offer vperf_offer;
@@ -39,6 +40,7 @@ int vperf_offer_update(void)
 static void follow_host(struct work_struct *work)
 {
 	vperf_counters_recheck();
+	vperf_sources_recheck();
 	vperf_offer_update();
 }
 static DECLARE_WORK(config_work, follow_host);
@@ -77,6 +79,7 @@ static void stop_transport(void)
 {
 	vperf_transport_stop();
 	cancel_work_sync(&config_work);
+	vperf_sources_recheck();
 	vperf_offer_update();
 }
 
@@ -96,6 +99,7 @@ static int vperf_start_device(struct virtio_device *vdev)
 	}
 	hotplug_state = err;
 	vperf_counters_start();
+	vperf_sources_recheck();
 	return 0;
 }
 
@@ -160,6 +164,7 @@ MODULE_DEVICE_TABLE(virtio, id_table);
 static const unsigned int features[] = {
 	VIRTIO_PERF_F_BATCH,
 	VIRTIO_PERF_F_AGENT,
+	VIRTIO_PERF_F_TRACE,
 	VIRTIO_PERF_F_CLOCK,
 #ifdef CONFIG_X86
 	VIRTIO_PERF_F_NMI,
@@ -210,6 +215,7 @@ static void __exit vperf_exit(void)
 	unregister_virtio_driver(&vperf_driver);
 	vperf_pmus_unregister();
 	vperf_batch_exit();
+	vperf_sources_exit();
 	vperf_nmi_unregister();
 }
 module_exit(vperf_exit);

@@ -155,6 +155,7 @@ void vperf_counter_put(struct vperf_counter *counter);
 void vperf_counters_start(void);
 void vperf_counters_stop(void);
 void vperf_counters_recheck(void);
+void vperf_note_refusal(int err, const char *reason);
 ssize_t vperf_show_last_refusal(char *page);
 
 /* event.c; these may sleep. */

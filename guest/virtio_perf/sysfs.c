@@ -2,6 +2,7 @@
 /* What the PMUs show under /sys/bus/event_source/devices. */
 #include <linux/device.h>
 
+#include "host-trace.h"
 #include "pmu.h"
 
 PMU_FORMAT_ATTR(kind, "config2:0-1");
@@ -148,12 +149,20 @@ static ssize_t throttled_samples_show(struct device *dev, struct device_attribut
 }
 static DEVICE_ATTR_RO(throttled_samples);
 
+static ssize_t lost_host_events_show(struct device *dev, struct device_attribute *attr,
+				     char *page)
+{
+	return sysfs_emit(page, "%llu\n", vperf_sources_lost());
+}
+static DEVICE_ATTR_ADMIN_RO(lost_host_events);
+
 static struct attribute *status_attrs[] = {
 	&dev_attr_slots.attr,
 	&dev_attr_host_model.attr,
 	&dev_attr_last_refusal.attr,
 	&dev_attr_throttled_requests.attr,
 	&dev_attr_throttled_samples.attr,
+	&dev_attr_lost_host_events.attr,
 	NULL
 };
 

@@ -3,24 +3,33 @@
 #include <linux/completion.h>
 #include <linux/interrupt.h>
 #include <linux/io.h>
+#include <linux/mm.h>
 #include <linux/mutex.h>
+#include <linux/pci.h>
 #include <linux/scatterlist.h>
 #include <linux/slab.h>
 #include <linux/virtio_config.h>
 
 #include "agent.h"
 #include "compat.h"
+#include "host-trace.h"
 #include "transport.h"
 
 #define VPERF_EVENTQ_BUFFERS	256
 /* Far beyond any open or throttling: only a broken device takes this long. */
 #define VPERF_REQUEST_TIMEOUT	(60 * HZ)
 
+union vperf_eventq_buffer {
+	struct virtio_perf_sample sample;
+	/* Two common trace records fit, and a CPU's buffers stay within 32 KiB. */
+	u8 bytes[120];
+};
+
 struct vperf_link_buffers {
 	unsigned int pair;
 	struct virtio_perf_request request;
 	struct virtio_perf_clock response;	/* other requests get its status alone */
-	struct virtio_perf_sample samples[VPERF_EVENTQ_BUFFERS];
+	union vperf_eventq_buffer events[VPERF_EVENTQ_BUFFERS];
 };
 
 struct vperf_transport {
@@ -42,6 +51,8 @@ struct vperf_transport {
 /* Guards the pointer, and lets one request out at a time. */
 static DEFINE_MUTEX(transport_lock);
 static struct vperf_transport *transport;
+
+bool vperf_owns_notifications __read_mostly;
 
 static int status_to_errno(__le32 status)
 {
@@ -76,7 +87,7 @@ static int send(struct virtqueue *vq, struct virtio_perf_request *request,
 	/* Allocates nothing, as the driver declines indirect descriptors. */
 	err = virtqueue_add_sgs(vq, sgs, 1, 1, request, GFP_NOWAIT);
 	if (!err)
-		virtqueue_notify(vq);
+		vperf_notify(vq);
 	return err;
 }
 
@@ -167,8 +178,8 @@ int vperf_link_read_clock(struct vperf_link *link, struct virtio_perf_clock *rea
 	return err;
 }
 
-/* The device never waits for a buffer, so it needs no notification. */
-static void offer(struct virtqueue *eventq, struct virtio_perf_sample *buffer)
+/* The device needs no notification, unless it asks for one. */
+static void offer(struct virtqueue *eventq, union vperf_eventq_buffer *buffer)
 {
 	struct scatterlist sg;
 
@@ -179,14 +190,22 @@ static void offer(struct virtqueue *eventq, struct virtio_perf_sample *buffer)
 bool vperf_link_next_sample(struct vperf_link *link,
 			    struct virtio_perf_sample *sample)
 {
-	struct virtio_perf_sample *buffer;
+	union vperf_eventq_buffer *buffer;
 	unsigned int length;
 
 	buffer = link->page ? virtqueue_get_buf(link->eventq, &length) : NULL;
-	if (!buffer)
+	if (!buffer) {
+		/* Only now: an exit for each few records could make more than it takes. */
+		if (unlikely(link->has_backlog)) {
+			link->has_backlog = false;
+			vperf_notify(link->eventq);
+		}
 		return false;
+	}
 
-	*sample = *buffer;
+	*sample = buffer->sample;
+	if (unlikely(le16_to_cpu(sample->type) == VIRTIO_PERF_RECORD_TRACE))
+		link->has_backlog |= vperf_host_trace(buffer, min_t(size_t, length, sizeof(*buffer)));
 	offer(link->eventq, buffer);
 	return true;
 }
@@ -234,14 +253,14 @@ bool vperf_transport_can_sample(void)
 	return can_sample;
 }
 
-bool vperf_transport_can_batch(void)
+bool vperf_transport_has_feature(unsigned int feature)
 {
-	bool can_batch;
+	bool has_it;
 
 	mutex_lock(&transport_lock);
-	can_batch = transport && virtio_has_feature(transport->vdev, VIRTIO_PERF_F_BATCH);
+	has_it = transport && virtio_has_feature(transport->vdev, feature);
 	mutex_unlock(&transport_lock);
-	return can_batch;
+	return has_it;
 }
 
 u32 vperf_transport_throttled_requests(void)
@@ -340,7 +359,7 @@ static int assign_pairs(struct vperf_transport *t)
 		buffers->pair = pair;
 		t->buffers[cpu] = buffers;
 		for (int i = 0; i < VPERF_EVENTQ_BUFFERS && eventq->num_free; i++)
-			offer(eventq, &buffers->samples[i]);
+			offer(eventq, &buffers->events[i]);
 	}
 	return 0;
 }
@@ -357,6 +376,21 @@ static void start_agent(struct vperf_transport *t)
 				t->vqs[VIRTIO_PERF_VQ_AGENT_NOTICE(t->max_vcpus)]);
 	if (err)
 		dev_warn(&t->vdev->dev, "no device for the agent: %pe\n", ERR_PTR(err));
+}
+
+static void claim_notifications(struct vperf_transport *t)
+{
+	struct virtio_perf_request request = {
+		.op = cpu_to_le16(VIRTIO_PERF_OP_OWN_EXITS),
+		.own_exits.start = cpu_to_le64((unsigned long)vperf_own_exits_start),
+		.own_exits.end = cpu_to_le64((unsigned long)vperf_own_exits_end),
+	};
+	struct virtio_perf_response response;
+
+	vperf_owns_notifications = dev_is_pci(t->vdev->dev.parent) &&
+				   is_vmalloc_addr(t->vqs[VIRTIO_PERF_VQ_DOORBELL]->priv);
+	if (virtio_has_feature(t->vdev, VIRTIO_PERF_F_TRACE))
+		vperf_request(&request, &response);
 }
 
 static void destroy(struct vperf_transport *t)
@@ -400,6 +434,7 @@ int vperf_transport_start(struct virtio_device *vdev, vq_callback_t *on_samples)
 	mutex_lock(&transport_lock);
 	transport = t;
 	mutex_unlock(&transport_lock);
+	claim_notifications(t);
 	return 0;
 }
 

@@ -20,6 +20,7 @@ struct vperf_link {
 	struct virtqueue *cpuq;
 	struct virtqueue *eventq;
 	struct vperf_link_buffers *buffers;
+	bool has_backlog;	/* the device has asked for a notification of the eventq */
 };
 
 /* May sleep. @on_samples runs in the interrupt of the CPU's own eventq. */
@@ -28,7 +29,7 @@ void vperf_transport_stop(void);
 
 /* Whether each CPU has an interrupt of its own, which sampling needs. */
 bool vperf_transport_can_sample(void);
-bool vperf_transport_can_batch(void);
+bool vperf_transport_has_feature(unsigned int feature);
 u32 vperf_transport_throttled_requests(void);
 
 /* May sleep. Returns 0 or an errno; @response then has the device's reason. */
@@ -47,17 +48,37 @@ int vperf_link_read_clock(struct vperf_link *link, struct virtio_perf_clock *rea
 bool vperf_link_next_sample(struct vperf_link *link,
 			    struct virtio_perf_sample *sample);
 
+/* Whether a queue's priv is its notification register, as with virtio-pci. */
+extern bool vperf_owns_notifications;
+
+/* notify-*.S */
+void vperf_write_notification(void __iomem *address, u16 queue);
+void vperf_hypercall(u32 function);
+extern const char vperf_own_exits_start[], vperf_own_exits_end[];
+
+/*
+ * virtqueue_notify() shares its store with other devices. With one of our own,
+ * the host can tell which exits are this device's, and leave them uncounted.
+ */
+static inline void vperf_notify(struct virtqueue *vq)
+{
+	if (likely(vperf_owns_notifications))
+		vperf_write_notification((void __force __iomem *)vq->priv, vq->index);
+	else
+		virtqueue_notify(vq);
+}
+
 static inline void vperf_link_ring_doorbell(struct vperf_link *link)
 {
 #ifdef CONFIG_ARM64
 	u32 call = le32_to_cpu(READ_ONCE(link->page->doorbell_call));
 
 	if (likely(call && link->can_call)) {
-		arm_smccc_1_1_hvc(call, NULL);
+		vperf_hypercall(call);
 		return;
 	}
 #endif
-	virtqueue_notify(link->doorbell);
+	vperf_notify(link->doorbell);
 }
 
 /* Makes the page fresh. Touches no ring, so an NMI may call it. */
@@ -72,7 +93,7 @@ static inline void vperf_link_snapshot(struct vperf_link *link)
 	sequence = READ_ONCE(link->page->sequence);
 	vperf_link_ring_doorbell(link);
 	if (unlikely(READ_ONCE(link->page->sequence) == sequence))
-		virtqueue_notify(link->cpuq);
+		vperf_notify(link->cpuq);
 }
 
 #endif

@@ -41,6 +41,19 @@ void virtio_perf_migration_cleanup(VirtIOPerf *vperf);
 /* virtio-perf-sample.c */
 void virtio_perf_samples_init(VirtIOPerf *vperf);
 void virtio_perf_samples_cleanup(VirtIOPerf *vperf);
+/* NULL if there is no buffer. One with less room than size breaks the device. */
+VirtQueueElement *virtio_perf_pop_eventq(VirtIODevice *vdev, VirtQueue *eventq,
+                                         size_t size);
+
+/* virtio-perf-trace.c */
+void virtio_perf_trace_init(VirtIOPerf *vperf);
+void virtio_perf_trace_reset(VirtIOPerf *vperf);
+void virtio_perf_trace_cleanup(VirtIOPerf *vperf);
+/* After a job, which may have started sources or lost the broker. */
+void virtio_perf_trace_update(VirtIOPerf *vperf);
+void virtio_perf_handle_eventq(VirtIODevice *vdev, VirtQueue *vq);
+/* On the vCPU's thread. */
+void virtio_perf_deliver_preemptions(VirtIOPerf *vperf, CPUState *cpu);
 
 /* virtio-perf-target.c */
 typedef struct VirtIOPerfCpuState {

@@ -22,6 +22,7 @@ static int virtio_perf_pre_save(void *opaque)
     g_free(vperf->saved);
     vperf->saved = (uint8_t *)vperf_session_save(vperf->session, &size);
     vperf->saved_size = size;
+    vperf->own_exits = vperf_session_own_exits(vperf->session);
     return 0;
 }
 
@@ -30,6 +31,7 @@ static int virtio_perf_pre_load(void *opaque)
     VirtIOPerf *vperf = opaque;
 
     g_clear_pointer(&vperf->saved, g_free);
+    vperf->own_exits = (VPerfCodeRange) { 0 };
     return 0;
 }
 
@@ -64,6 +66,7 @@ static int virtio_perf_post_load(void *opaque, int version_id)
     g_autoptr(GError) error = NULL;
 
     virtio_perf_requests_meet_host(vperf);
+    vperf_session_set_own_exits(vperf->session, vperf->own_exits);
     if (!vperf_session_restore(vperf->session, saved, vperf->saved_size,
                                &error)) {
         error_report("virtio-perf: %s", error->message);
@@ -72,6 +75,26 @@ static int virtio_perf_post_load(void *opaque, int version_id)
     vperf->has_moved = true;
     return 0;
 }
+
+static bool own_exits_needed(void *opaque)
+{
+    VirtIOPerf *vperf = opaque;
+
+    return vperf->own_exits.end;
+}
+
+/* Sources of host events are not saved: the driver starts them again. */
+static const VMStateDescription vmstate_own_exits = {
+    .name = "virtio-perf-device/own-exits",
+    .version_id = 1,
+    .minimum_version_id = 1,
+    .needed = own_exits_needed,
+    .fields = (const VMStateField[]) {
+        VMSTATE_UINT64(own_exits.start, VirtIOPerf),
+        VMSTATE_UINT64(own_exits.end, VirtIOPerf),
+        VMSTATE_END_OF_LIST()
+    },
+};
 
 const VMStateDescription vmstate_virtio_perf_device = {
     .name = "virtio-perf-device",
@@ -88,6 +111,7 @@ const VMStateDescription vmstate_virtio_perf_device = {
         VMSTATE_END_OF_LIST()
     },
     .subsections = (const VMStateDescription * const []) {
+        &vmstate_own_exits,
         NULL
     },
 };

@@ -2,6 +2,7 @@
 /* The virtio-perf device in QMP: its commands, and its query-stats provider. */
 #include "qemu/osdep.h"
 #include "hw/virtio/virtio-perf.h"
+#include "perf-lib/session-trace.h"
 #include "qapi/error.h"
 #include "qapi/qapi-commands-virtio-perf.h"
 #include "qemu/module.h"
@@ -83,6 +84,18 @@ static VirtioPerfEventInfo *event_info(const VPerfCounterStatus *counter)
     return g_memdup2(&info, sizeof(info));
 }
 
+static VirtioPerfHostTrace *host_trace_info(VPerfSession *session)
+{
+    VPerfTraceStatus status = vperf_session_trace_status(session);
+    VirtioPerfHostTrace info = { .records = status.records, .lost = status.lost };
+
+    for (unsigned i = g_strv_length(status.tracepoints); i-- > 0;) {
+        QAPI_LIST_PREPEND(info.tracepoints, status.tracepoints[i]);
+    }
+    g_free(status.tracepoints);
+    return g_memdup2(&info, sizeof(info));
+}
+
 VirtioPerfInfo *qmp_query_virtio_perf(Error **errp)
 {
     VirtIOPerf *vperf = find_device(errp);
@@ -105,6 +118,7 @@ VirtioPerfInfo *qmp_query_virtio_perf(Error **errp)
         .slots = status.slots,
         .descriptors = status.descriptors,
         .locked_memory = status.locked_memory_kib * KiB,
+        .host_trace = host_trace_info(vperf->session),
         .clock_id = vperf_session_clock(vperf->session)->id,
         .clock_epoch = vperf_session_clock(vperf->session)->epoch,
         .totals = totals_info(&status.totals),

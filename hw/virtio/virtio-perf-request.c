@@ -231,6 +231,7 @@ static void finish_job(void *opaque, int ret)
     if (vperf == virtio_perf_find()) {
         watch_broker(vperf, job->broker_fd);
         virtio_perf_doorbell_update(vperf);
+        virtio_perf_trace_update(vperf);
         answer_job(job);
         start_next_job(vperf);
     } else if (job->broker_fd >= 0) {

@@ -23,13 +23,13 @@ typedef struct Delivery {
     bool wants_nmi;
 } Delivery;
 
-static VirtQueueElement *pop_buffer(VirtIODevice *vdev, VirtQueue *eventq)
+VirtQueueElement *virtio_perf_pop_eventq(VirtIODevice *vdev, VirtQueue *eventq,
+                                         size_t size)
 {
     VirtQueueElement *elem = virtqueue_pop(eventq, sizeof(*elem));
 
-    if (elem && (elem->out_num || iov_size(elem->in_sg, elem->in_num) <
-                                  sizeof(struct virtio_perf_sample))) {
-        virtio_error(vdev, "virtio-perf: an eventq buffer cannot take a sample");
+    if (elem && (elem->out_num || iov_size(elem->in_sg, elem->in_num) < size)) {
+        virtio_error(vdev, "virtio-perf: an eventq buffer cannot take a record");
         virtqueue_detach_element(eventq, elem, 0);
         g_clear_pointer(&elem, g_free);
     }
@@ -43,7 +43,8 @@ static bool deliver(void *opaque, unsigned pair,
     VirtIOPerf *vperf = delivery->vperf;
     VirtIODevice *vdev = &vperf->parent_obj;
     VirtQueue *eventq = virtio_get_queue(vdev, VIRTIO_PERF_VQ_EVENT(pair));
-    g_autofree VirtQueueElement *elem = pop_buffer(vdev, eventq);
+    g_autofree VirtQueueElement *elem = virtio_perf_pop_eventq(vdev, eventq,
+                                                               sizeof(*sample));
     VirtIOPerfCpuState state = { 0 };
 
     trace_virtio_perf_sample(pair, sample->counter, sample->value, !!elem);
@@ -97,7 +98,10 @@ static void drain(VirtIOPerf *vperf, CPUState *cpu)
 
 static void vcpu_returned(Notifier *notifier, void *cpu)
 {
-    drain(container_of(notifier, VirtIOPerf, vcpu_return), cpu);
+    VirtIOPerf *vperf = container_of(notifier, VirtIOPerf, vcpu_return);
+
+    drain(vperf, cpu);
+    virtio_perf_deliver_preemptions(vperf, cpu);
 }
 
 /* Without the BQL. An unplugged device is freed after a grace period. */

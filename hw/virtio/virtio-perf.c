@@ -102,6 +102,7 @@ static uint64_t virtio_perf_get_features(VirtIODevice *vdev, uint64_t features,
                                          Error **errp)
 {
     virtio_add_feature(&features, VIRTIO_PERF_F_AGENT);
+    virtio_add_feature(&features, VIRTIO_PERF_F_TRACE);
     virtio_add_feature(&features, VIRTIO_PERF_F_CLOCK);
     virtio_add_feature(&features, VIRTIO_PERF_F_BATCH);
     if (virtio_perf_target_has_nmi()) {
@@ -136,6 +137,7 @@ static void virtio_perf_reset(VirtIODevice *vdev)
     virtio_perf_agent_reset(vperf);
     virtio_perf_requests_reset(vperf);
     vperf_session_reset(vperf->session);
+    virtio_perf_trace_reset(vperf);
 }
 
 static void virtio_perf_queue_reset(VirtIODevice *vdev, uint32_t index)
@@ -185,8 +187,7 @@ static void add_queues(VirtIOPerf *vperf)
     virtio_add_queue(vdev, REQUESTQ_SIZE, virtio_perf_handle_requestq);
     virtio_add_queue(vdev, DOORBELL_SIZE, virtio_perf_handle_doorbell);
     for (unsigned pair = 0; pair < vperf->max_vcpus; pair++) {
-        /* A sample never waits for a buffer, so a new buffer is no news. */
-        virtio_add_queue(vdev, EVENTQ_SIZE, NULL);
+        virtio_add_queue(vdev, EVENTQ_SIZE, virtio_perf_handle_eventq);
         virtio_add_queue(vdev, CPUQ_SIZE, virtio_perf_handle_cpuq);
     }
 }
@@ -219,6 +220,7 @@ static void virtio_perf_realize(DeviceState *dev, Error **errp)
     add_queues(vperf);
     virtio_perf_agent_init(vperf);
     virtio_perf_requests_init(vperf);
+    virtio_perf_trace_init(vperf);
     virtio_perf_samples_init(vperf);
     virtio_perf_migration_init(vperf);
     qatomic_rcu_set(&the_device, vperf);
@@ -235,6 +237,7 @@ static void virtio_perf_unrealize(DeviceState *dev)
     virtio_perf_reset(vdev);
     virtio_perf_agent_cleanup(vperf);
     virtio_perf_samples_cleanup(vperf);
+    virtio_perf_trace_cleanup(vperf);
     virtio_perf_requests_cleanup(vperf);
     virtio_perf_doorbell_cleanup(vperf);
     virtio_perf_migration_cleanup(vperf);

@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
+#include <errno.h>
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -6,6 +7,7 @@
 
 #include "broker-kernel.h"
 #include "filler.h"
+#include "host-internal.h"
 
 struct FillerVm {
     unsigned vcpus;
@@ -52,6 +54,14 @@ int filler_open_batching(const VPerfHost *host, const VPerfEvent *event,
     g_assert_cmpuint(counter, <, VIRTIO_PERF_MAX_COUNTERS);
     g_assert_cmpuint(vperf_host_parts(host, event), ==, 1);
     return vperf_host_open(host, event, 0, thread, error);
+}
+
+/* This host has no tracepoints. */
+int vperf_perf_event_open(const struct perf_event_attr *attr, pid_t thread,
+                          int group_fd)
+{
+    errno = ENOENT;
+    return -1;
 }
 
 int filler_create_pages(unsigned vcpus, GError **error)

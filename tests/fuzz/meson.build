@@ -3,7 +3,8 @@
 # The target NAME is fuzz-NAME.c, with its inputs in corpus/NAME/. It links lib/,
 # and may add 'sources', 'dependencies', 'include_directories' and 'link_args'.
 fuzz_targets = {
-  'broker': {'sources': broker_on_double, 'include_directories': broker_on_double_includes},
+  'broker': {'sources': broker_on_double, 'include_directories': broker_on_double_includes,
+             'dependencies': broker_core_dependencies},
   'policy': {},
   'requests': {'link_args': ['-Wl,--wrap=vperf_host_open,--wrap=vperf_host_probe']},
 }

@@ -251,6 +251,32 @@ static void test_clock(PerfVm *vm)
     assert_status(read_clock(vm, sizeof(clock) - 1).status, INVALID);
 }
 
+static uint32_t send_trace(PerfVm *vm, uint16_t op, uint16_t source)
+{
+    PerfRequest request = { .op = op, .payload = { 0 } };
+
+    request.trace.source = source;
+    return perf_send(vm, VIRTIO_PERF_VQ_REQUEST, request);
+}
+
+/* Sources that do start need KVM and the broker; the system tests have those. */
+static void test_trace_refusals(PerfVm *vm)
+{
+    const uint16_t start = VIRTIO_PERF_OP_TRACE_START;
+
+    assert_status(send_trace(vm, start, VIRTIO_PERF_TRACE_EXIT), DENIED);
+    assert_reason(vm, "*[tracepoint kvm:kvm_exit] fields = exit_reason");
+    assert_status(send_trace(vm, start, VIRTIO_PERF_TRACE_OTHER), CANNOT_COUNT);
+    assert_reason(vm, "*kvm:kvm_mmio*start virtio-perf-broker*");
+    assert_status(send_trace(vm, start, VIRTIO_PERF_TRACE_OTHER + 1), DENIED);
+    assert_status(send_trace(vm, start, VIRTIO_PERF_TRACE_SOURCES), INVALID);
+
+    assert_status(send_trace(vm, VIRTIO_PERF_OP_TRACE_LIST, 0), OK);
+    g_assert_cmpuint(vm->response.trace_list.running, ==, 0);
+    g_assert_cmpuint(vm->response.trace_list.sources, ==,
+                     VIRTIO_PERF_TRACE_OTHER + 1);
+}
+
 void perf_add_counting_tests(void)
 {
     const PerfSetup plain = { 0 }, spinning = { .spin = true };
@@ -260,6 +286,9 @@ void perf_add_counting_tests(void)
     perf_add_test("page/sequence", test_sequence, plain);
     perf_add_test("page/read-only", test_page_is_read_only, plain);
     perf_add_test("clock", test_clock, plain);
+    perf_add_test("trace/refusals", test_trace_refusals, (PerfSetup) {
+        .policy = "[tracepoint kvm:kvm_mmio]\nfields = len\n",
+    });
     perf_add_test("samples/fields", test_samples, spinning);
     perf_add_test("samples/interrupt", test_sample_interrupt, spinning);
     perf_add_test("samples/period-zero", test_period_zero, spinning);

@@ -160,6 +160,9 @@ static void test_unused_bytes(PerfVm *vm)
         size_t payload;
     } layouts[] = {
         { VIRTIO_PERF_OP_LIST, REQUESTQ, false, 0 },
+        { VIRTIO_PERF_OP_TRACE_LIST, REQUESTQ, false, 0 },
+        { VIRTIO_PERF_OP_TRACE_STOP, REQUESTQ, false, 2 },
+        { VIRTIO_PERF_OP_OWN_EXITS, REQUESTQ, false, 16 },
         { VIRTIO_PERF_OP_ATTACH, REQUESTQ, false, 4 },
         { VIRTIO_PERF_OP_OPEN, REQUESTQ, false, sizeof(PerfEvent) },
         { VIRTIO_PERF_OP_ARM, CPUQ, false, 8 },

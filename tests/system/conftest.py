@@ -9,7 +9,7 @@ from rig.hosts import start_host
 from rig.steps import RigError
 from rig.vm import Vm
 
-pytest.register_assert_rewrite("perf_tool")
+pytest.register_assert_rewrite("host_events", "perf_tool")
 
 
 class SharedMachines:

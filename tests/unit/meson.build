@@ -21,7 +21,8 @@ test('host-refusals', executable('test-host-refusals', 'test-host-refusals.c',
                                  link_args: '-Wl,--wrap=syscall', dependencies: vperf),
      protocol: 'tap')
 test('broker', executable('test-broker', 'test-broker.c', broker_on_double,
-                          include_directories: broker_on_double_includes, dependencies: vperf),
+                          include_directories: broker_on_double_includes,
+                          dependencies: [vperf, broker_core_dependencies]),
      protocol: 'tap', timeout: 300)
 test('report', executable('test-report', 'test-report.c', dependencies: profile_format),
      env: {'CLI': cli.full_path()}, depends: cli, protocol: 'tap', timeout: 300)
@@ -31,4 +32,7 @@ test('monitor', executable('test-monitor', 'test-monitor.c',
                            objects: cli.extract_objects('event-syntax.c', 'print.c',
                                                         monitor_figures),
                            include_directories: '../../tools/cli', dependencies: vperf),
+test('tracepoint', executable('test-tracepoint', 'test-tracepoint.c', broker_encoder,
+                              include_directories: broker_includes,
+                              dependencies: [vperf, broker_core_dependencies]),
      protocol: 'tap')

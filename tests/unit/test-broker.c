@@ -274,6 +274,54 @@ static void add(const char *path, GTestFunc test)
     g_test_add_data_func(path, test, run_isolated);
 }
 
+static int source_status(VPerfBroker *broker, unsigned source, const char *text)
+{
+    VPerfBrokerTraceRequest request = {
+        .head = { .thread = gettid(), .counter = source },
+    };
+    g_autoptr(GError) error = NULL;
+
+    memcpy(request.selection, text, MIN(strlen(text), sizeof(request.selection)));
+    g_assert_false(vperf_broker_start_source(broker, &request, NULL, NULL,
+                                             &error));
+    return error->code;
+}
+
+static void test_sources(void)
+{
+    g_autoptr(VPerfBroker) broker = connect_broker();
+    g_autofree char *endless = g_strnfill(VIRTIO_PERF_REASON_SIZE, 'a');
+    const struct {
+        const char *text;
+        int status;
+    } cases[] = {
+        { "", VIRTIO_PERF_S_INVALID },
+        { endless, VIRTIO_PERF_S_INVALID },
+        { "../made:up", VIRTIO_PERF_S_INVALID },
+        { "made:up\n", VIRTIO_PERF_S_INVALID },
+        { " ", VIRTIO_PERF_S_DENIED },
+        { "made:other", VIRTIO_PERF_S_DENIED },
+        { "made:up one two", VIRTIO_PERF_S_DENIED },
+        { "sched:sched_waking", VIRTIO_PERF_S_DENIED },
+        { "made:up one", VIRTIO_PERF_S_CANNOT_COUNT },
+    };
+    int pipe_fd;
+
+    g_assert_true(set_ceiling("[tracepoint made:up]\nfields = one\n"
+                              "[tracepoint sched:sched_waking]\nfields =\n"));
+    g_assert_cmpint(source_status(broker, 4, "made:up"), ==,
+                    VIRTIO_PERF_S_INVALID);
+    pipe_fd = vperf_broker_start_tracer(broker, NULL);
+    g_assert_no_errno(close(pipe_fd));
+    g_assert_cmpint(vperf_broker_start_tracer(broker, NULL), ==, -1);
+    g_assert_cmpint(source_status(broker, VIRTIO_PERF_TRACE_SOURCES, "made:up"),
+                    ==, VIRTIO_PERF_S_INVALID);
+    for (unsigned i = 0; i < G_N_ELEMENTS(cases); i++) {
+        g_assert_cmpint(source_status(broker, 4, cases[i].text), ==,
+                        cases[i].status);
+    }
+}
+
 int main(int argc, char **argv)
 {
     g_test_init(&argc, &argv, NULL);
@@ -281,6 +329,7 @@ int main(int argc, char **argv)
     add("/broker/bad-opens", test_bad_opens);
     add("/broker/ceiling", test_ceiling);
     add("/broker/filler", test_filler);
+    add("/broker/sources", test_sources);
     add("/broker/malformed", test_malformed);
     add("/broker/stuck-peer", test_stuck_peer);
     add("/broker/connection-limit", test_connection_limit);

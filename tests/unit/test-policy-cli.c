@@ -61,6 +61,16 @@ static void test_tracepoints(void)
     write_file("events/kvm/kvm_exit/format",
                "\tfield:int reason;\toffset:8;\n\tfield:char name[16];\n");
     expect(CHECK, 0, "tracepoint kvm:kvm_exit: reason name\n");
+    expect(CHECK, 0, "p.conf:2: \"name\" of kvm:kvm_exit is not a number");
+    write_file("events/kvm/kvm_exit/format",
+               "\tfield:long reason;\toffset:8;\tsize:8;\n\tfield:int name;\n");
+    expect(CHECK, 0, "\"reason\" of kvm:kvm_exit is wide enough for an address");
+
+    write_file("p.conf", "[tracepoint kvm:kvm_page_fault]\nfields = guest_rip\n");
+    write_file("events/kvm/kvm_guest_fault/format", "\tfield:long vcpu_pc;\n");
+    expect(CHECK, 0, "tracepoint kvm:kvm_page_fault: guest_rip\n");
+    expect(EXPLAIN "kvm:kvm_guest_fault", 0, "is allowed");
+    expect(EXPLAIN "sched:sched_wakeup", 1, "use kvm:kvm_vcpu_wakeup");
 }
 
 static void test_explain(void)

@@ -27,6 +27,22 @@ bool ceiling_load(const char *path, GError **error)
     return true;
 }
 
+/* Needs lock. */
+static bool refuse(const char *what, const VPerfDenial *denial, char **advice,
+                   GError **error)
+{
+    bool built_in = !vperf_policy_path(ceiling);
+
+    g_set_error(error, VPERF_ERROR, VIRTIO_PERF_S_DENIED,
+                "%s is above the ceiling of the host's broker; the operator "
+                "must %s, and run \"systemctl reload virtio-perf-broker\"", what,
+                built_in ? "copy the widest guest policy to broker.conf" :
+                           "allow it in broker.conf too");
+    *advice = g_strconcat(denial->for_operator,
+                          built_in ? " in " CEILING_DEFAULT_PATH : "", NULL);
+    return false;
+}
+
 bool ceiling_allows(const VPerfHost *host, const VPerfEvent *event,
                     char **advice, GError **error)
 {
@@ -35,21 +51,23 @@ bool ceiling_allows(const VPerfHost *host, const VPerfEvent *event,
     VPerfModels models = { .host = host->model, .guest = host->model };
     g_auto(VPerfDenial) denial = { 0 };
     g_autofree char *name = NULL;
-    bool built_in = !vperf_policy_path(ceiling);
+    g_autofree char *what = NULL;
 
     if (vperf_policy_allows(ceiling, event, &models, &denial)) {
         return true;
     }
     name = vperf_event_name(event);
-    g_set_error(error, VPERF_ERROR, VIRTIO_PERF_S_DENIED,
-                "event \"%s\"%s is above the ceiling of the host's broker; the "
-                "operator must %s, and run "
-                "\"systemctl reload virtio-perf-broker\"", name,
-                event->flags & VIRTIO_PERF_EVENT_HOST ?
-                " in the hypervisor" : "",
-                built_in ? "copy the widest guest policy to broker.conf" :
-                           "allow it in broker.conf too");
-    *advice = g_strconcat(denial.for_operator,
-                          built_in ? " in " CEILING_DEFAULT_PATH : "", NULL);
-    return false;
+    what = g_strdup_printf("event \"%s\"%s", name,
+                           event->flags & VIRTIO_PERF_EVENT_HOST ?
+                           " in the hypervisor" : "");
+    return refuse(what, &denial, advice, error);
+}
+
+bool ceiling_allows_selection(char **selection, char **advice, GError **error)
+{
+    g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&lock);
+    g_auto(VPerfDenial) denial = { 0 };
+
+    return vperf_policy_allows_selection(ceiling, selection, &denial) ||
+           refuse("it, or one of its fields,", &denial, advice, error);
 }

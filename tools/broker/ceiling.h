@@ -16,5 +16,6 @@ bool ceiling_load(const char *path, GError **error);
 /* Else sets a VPERF_ERROR for the peer, and *advice for the broker's log. */
 bool ceiling_allows(const VPerfHost *host, const VPerfEvent *event,
                     char **advice, GError **error);
+bool ceiling_allows_selection(char **selection, char **advice, GError **error);
 
 #endif

@@ -5,6 +5,7 @@
 #include "ceiling.h"
 #include "client.h"
 #include "filler.h"
+#include "tracer.h"
 
 /* Bounds the kernel memory of one peer's maps to 9 MiB. */
 #define MAX_VCPUS 1024
@@ -15,6 +16,7 @@ struct Client {
     VPerfHost host;     /* core_types is 0 until it is probed */
     FillerVm *vm;
     unsigned vcpus;     /* 0 without a vm */
+    Tracer *tracer;
     int64_t quiet_until;
 };
 
@@ -148,6 +150,50 @@ static void serve_unbind_counter(Call *call)
     }
 }
 
+static void serve_start_tracer(Call *call)
+{
+    Client *client = call->client;
+
+    if (require(call, !client->tracer, "to start its tracer twice")) {
+        client->tracer = tracer_new(client->peer, &call->reply_fd, &call->error);
+    }
+}
+
+static bool require_source(Call *call)
+{
+    return require(call, call->client->tracer &&
+                   call->request->counter < VIRTIO_PERF_TRACE_SOURCES &&
+                   call->request->vcpu < MAX_VCPUS,
+                   "for a source that its tracer does not have");
+}
+
+static void serve_start_source(Call *call)
+{
+    const VPerfBrokerTraceRequest *request = (const void *)call->request;
+    const char *text = request->selection;
+    g_auto(GStrv) words = NULL;
+
+    /* Nothing else may reach the log. */
+    if (!require_source(call) ||
+        !require(call, memchr(text, '\0', sizeof(request->selection)) && *text &&
+                 !text[strspn(text, G_CSET_a_2_z G_CSET_DIGITS "_-: ")],
+                 "for something that is no tracepoint")) {
+        return;
+    }
+    words = g_strsplit(text, " ", -1);
+    if (ceiling_allows_selection(words, &call->advice, &call->error)) {
+        tracer_start(call->client->tracer, request, words, call->reply,
+                     &call->reply_fd, &call->error);
+    }
+}
+
+static void serve_stop_source(Call *call)
+{
+    if (require_source(call)) {
+        tracer_stop(call->client->tracer, call->request->counter);
+    }
+}
+
 static void dispatch(Call *call)
 {
     switch (call->request->op) {
@@ -170,6 +216,15 @@ static void dispatch(Call *call)
         break;
     case VPERF_BROKER_UNBIND_COUNTER:
         serve_unbind_counter(call);
+        break;
+    case VPERF_BROKER_START_TRACER:
+        serve_start_tracer(call);
+        break;
+    case VPERF_BROKER_START_SOURCE:
+        serve_start_source(call);
+        break;
+    case VPERF_BROKER_STOP_SOURCE:
+        serve_stop_source(call);
         break;
     default:
         g_set_error_literal(&call->error, VPERF_ERROR, VIRTIO_PERF_S_UNKNOWN_OP,
@@ -214,7 +269,8 @@ int client_serve(Client *client, const VPerfBrokerRequest *request, size_t size,
     };
 
     clear_reply(reply);
-    if (require(&call, size == sizeof(*request) && !request->reserved &&
+    if (require(&call, size >= sizeof(*request) && !request->reserved &&
+                size == vperf_broker_request_size(request) &&
                 request->version == VPERF_BROKER_VERSION,
                 "of another version; install it and the VMM together")) {
         dispatch(&call);
@@ -233,6 +289,11 @@ int client_serve(Client *client, const VPerfBrokerRequest *request, size_t size,
     return -1;
 }
 
+int client_do_due_work(Client *client)
+{
+    return client->tracer ? tracer_forward(client->tracer) : -1;
+}
+
 Client *client_new(const Peer *peer)
 {
     Client *client = g_new0(Client, 1);
@@ -244,5 +305,6 @@ Client *client_new(const Peer *peer)
 void client_free(Client *client)
 {
     g_clear_pointer(&client->vm, filler_vm_free);
+    g_clear_pointer(&client->tracer, tracer_free);
     g_free(client);
 }

@@ -19,6 +19,9 @@ void client_free(Client *client);
 int client_serve(Client *client, const VPerfBrokerRequest *request, size_t size,
                  int request_fd, VPerfBrokerReply *reply);
 
+/* Returns the milliseconds until it is to be called again, or -1. */
+int client_do_due_work(Client *client);
+
 /* Makes the reply that carries a VPERF_ERROR. */
 void client_refusal(const GError *error, VPerfBrokerReply *reply);
 

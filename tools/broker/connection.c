@@ -3,6 +3,7 @@
  * Each peer has a thread of its own, because a peer can make even the kernel
  * wait: perf_event_open() for its exec, and close() for a file that it passed.
  */
+#include <poll.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -85,19 +86,23 @@ static void close_if_open(int fd)
 
 static bool serve_one(Connection *connection, Client *client)
 {
-    VPerfBrokerRequest request;
+    struct pollfd peer = { .fd = connection->fd, .events = POLLIN };
+    VPerfBrokerTraceRequest request;    /* the longest */
     VPerfBrokerReply reply;
     int request_fd, reply_fd;
     ssize_t size;
     bool sent;
 
+    if (poll(&peer, 1, client_do_due_work(client)) <= 0) {
+        return true;
+    }
     size = vperf_broker_receive(connection->fd, &request, sizeof(request),
                                 &request_fd);
     if (size <= 0) {
         close_if_open(request_fd);
         return false;
     }
-    reply_fd = client_serve(client, &request, size, request_fd, &reply);
+    reply_fd = client_serve(client, &request.head, size, request_fd, &reply);
     close_if_open(request_fd);
     sent = vperf_broker_send(connection->fd, &reply, sizeof(reply), reply_fd);
     close_if_open(reply_fd);

@@ -74,14 +74,14 @@ static int take_signals(GError **error)
     return fd;
 }
 
-/* Each peer takes a few descriptors, and the usual soft limit is 1024. */
-static void raise_descriptor_limit(void)
+/* Each peer takes descriptors and locked memory, and soft limits are low. */
+static void raise_limit(int resource)
 {
     struct rlimit limit;
 
-    if (!getrlimit(RLIMIT_NOFILE, &limit)) {
+    if (!getrlimit(resource, &limit)) {
         limit.rlim_cur = limit.rlim_max;
-        setrlimit(RLIMIT_NOFILE, &limit);
+        setrlimit(resource, &limit);
     }
 }
 
@@ -164,7 +164,8 @@ int main(int argc, char **argv)
     if (signal_fd < 0 || !ceiling_load(policy_path, &error)) {
         return fail(error);
     }
-    raise_descriptor_limit();
+    raise_limit(RLIMIT_NOFILE);
+    raise_limit(RLIMIT_MEMLOCK);
     load_filler();
     listen_fd = listener_open(socket_path ?: VPERF_BROKER_SOCKET, group,
                               &error);

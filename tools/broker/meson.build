@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
 # Tests link these with a double of the filler.
-broker_core = files('ceiling.c', 'client.c', 'connection.c', 'peer.c')
+broker_encoder = files('encoder.c')
+broker_core = files('ceiling.c', 'client.c', 'connection.c', 'peer.c', 'tracer.c') + broker_encoder
+broker_core_dependencies = dependency('libtraceevent', version: '>=1.6', include_type: 'system')
 broker_includes = include_directories('.')
 
 broker = executable('virtio-perf-broker',
@@ -8,7 +10,8 @@ broker = executable('virtio-perf-broker',
            files('filler.c', 'listener.c', 'main.c', 'sandbox.c'),
            c_args: '-DVPERF_VERSION="@0@"'.format(meson.project_version()),
            dependencies: [vperf, libbpf, dependency('libcap-ng'), dependency('libseccomp'),
-                          dependency('libsystemd'), dependency('threads')],
+                          dependency('libsystemd'), dependency('threads'),
+                          broker_core_dependencies],
            install: true, install_dir: get_option('sbindir'))
 
 configure_file(input: 'virtio-perf-broker.service.in',

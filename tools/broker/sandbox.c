@@ -46,8 +46,8 @@ static bool drop_capabilities(void)
 static const int plain_calls[] = {
     /* Peers */
     SCMP_SYS(accept4), SCMP_SYS(getsockopt), SCMP_SYS(perf_event_open),
-    SCMP_SYS(pidfd_open), SCMP_SYS(poll), SCMP_SYS(ppoll), SCMP_SYS(recvmsg),
-    SCMP_SYS(sendmsg),
+    SCMP_SYS(pidfd_open), SCMP_SYS(pipe2), SCMP_SYS(poll), SCMP_SYS(ppoll),
+    SCMP_SYS(recvmsg), SCMP_SYS(sendmsg),
     /* Files to read, and the log */
     SCMP_SYS(access), SCMP_SYS(close), SCMP_SYS(faccessat), SCMP_SYS(fcntl),
     SCMP_SYS(fstat), SCMP_SYS(getdents64), SCMP_SYS(lseek),
@@ -68,6 +68,10 @@ static const int bpf_commands[] = {
     BPF_OBJ_GET_INFO_BY_FD, BPF_RAW_TRACEPOINT_OPEN,
 };
 
+static const unsigned ioctls[] = {
+    PERF_EVENT_IOC_ENABLE, PERF_EVENT_IOC_SET_FILTER, PERF_EVENT_IOC_SET_OUTPUT,
+};
+
 static bool allow_if(scmp_filter_ctx filter, int call, unsigned argument,
                      uint64_t mask, uint64_t value)
 {
@@ -85,6 +89,11 @@ static bool add_rules(scmp_filter_ctx filter)
     }
     for (unsigned i = 0; i < G_N_ELEMENTS(bpf_commands); i++) {
         if (!allow_if(filter, SCMP_SYS(bpf), 0, UINT32_MAX, bpf_commands[i])) {
+            return false;
+        }
+    }
+    for (unsigned i = 0; i < G_N_ELEMENTS(ioctls); i++) {
+        if (!allow_if(filter, SCMP_SYS(ioctl), 1, UINT32_MAX, ioctls[i])) {
             return false;
         }
     }

@@ -9,8 +9,7 @@
 #include "host.h"
 #include "policy.h"
 #include "raw-event.h"
-
-#define TRACEFS "/sys/kernel/tracing"
+#include "tracepoint.h"
 
 static VPerfPolicy *load(const char *path)
 {
@@ -26,13 +25,16 @@ static VPerfPolicy *load(const char *path)
 static bool check_field(const char *path, const VPerfTracepoint *tracepoint,
                         const char *field, const char *format)
 {
-    /* As in "field:unsigned int exit_reason;" and "field:char comm[16];" */
+    /* As in "field:char comm[16];\toffset:8;\tsize:16;" */
     g_autofree char *pattern =
-        g_strdup_printf("field:([^;]*[ *])%s(\\[[^;]*)?;", field);
+        g_strdup_printf("field:([^;]*[ *](?:%s|%s)(?:\\[[^;]*)?);"
+                        "(?:.*size:(\\d+))?", field, vperf_trace_synonym(field));
     g_autoptr(GRegex) regex = g_regex_new(pattern, G_REGEX_CASELESS |
                                           G_REGEX_RAW, 0, NULL);
     g_autoptr(GMatchInfo) match = NULL;
     g_autofree char *type = NULL;
+    g_autofree char *size = NULL;
+    const char *hazard;
 
     if (!g_regex_match(regex, format, 0, &match)) {
         cli_error("%s:%u: %s has no field \"%s\"; its format file in tracefs "
@@ -41,26 +43,31 @@ static bool check_field(const char *path, const VPerfTracepoint *tracepoint,
         return false;
     }
     type = g_match_info_fetch(match, 1);
-    if (strchr(type, '*')) {
-        cli_error("%s:%u: \"%s\" of %s is an address in the host; remove it",
-                  path, tracepoint->fields_line, field, tracepoint->name);
-        return false;
+    size = g_match_info_fetch(match, 2);
+    hazard = vperf_field_hazard(tracepoint->name, field, type,
+                                strtoul(size ?: "", NULL, 10));
+    if (hazard) {
+        cli_error("%s:%u: \"%s\" of %s %s; no guest gets it, so remove it",
+                  path, tracepoint->fields_line, field, tracepoint->name,
+                  hazard);
     }
-    return true;
+    return !strchr(type, '*');
 }
 
-static bool check_tracepoint(const char *path, const char *events,
+static bool check_tracepoint(const char *path, const char *tracefs,
                              const VPerfTracepoint *tracepoint)
 {
-    g_autofree char *directory = g_strdelimit(g_strdup(tracepoint->name), ":",
-                                              '/');
-    g_autofree char *file = g_build_filename(events, directory, "format", NULL);
+    g_autofree char *events = g_build_filename(tracefs, "events", NULL);
+    const char *hazard = vperf_tracepoint_hazard(tracepoint->name);
     g_autoptr(GError) error = NULL;
-    g_autofree char *format = NULL;
+    g_autofree char *format = vperf_tracepoint_format(tracefs, tracepoint->name,
+                                                      &error);
 
-    if (access(events, X_OK) ||
-        (!g_file_get_contents(file, &format, NULL, &error) &&
-         error->code != G_FILE_ERROR_NOENT)) {
+    if (hazard) {
+        cli_error("%s:%u: no guest gets %s, which %s", path, tracepoint->line,
+                  tracepoint->name, hazard);
+    }
+    if (access(events, X_OK) || (error && error->code != G_FILE_ERROR_NOENT)) {
         cli_error("%s:%u: %s is not checked, since %s cannot be read; run as "
                   "root, with tracefs mounted", path, tracepoint->line,
                   tracepoint->name, events);
@@ -84,13 +91,12 @@ int cli_policy_check(int argc, char **argv)
     g_autofree char *tracefs = NULL;
     const GOptionEntry options[] = {
         { "tracefs", 0, 0, G_OPTION_ARG_FILENAME, &tracefs,
-          "Look tracepoints up here, not in " TRACEFS, "DIR" },
+          "Look tracepoints up here, not in " VPERF_TRACEFS, "DIR" },
         { NULL }
     };
     g_autofree char *model = vperf_host_model();
     g_autoptr(VPerfPolicy) policy = NULL;
     g_autofree char *description = NULL;
-    g_autofree char *events = NULL;
     const VPerfTracepoint *tracepoint;
     g_auto(GStrv) lines = NULL;
 
@@ -99,10 +105,9 @@ int cli_policy_check(int argc, char **argv)
     if (!policy) {
         return EXIT_FAILURE;
     }
-    events = g_build_filename(tracefs ?: TRACEFS, "events", NULL);
     for (unsigned i = 0; (tracepoint = vperf_policy_tracepoint(policy, i));
          i++) {
-        if (!check_tracepoint(argv[1], events, tracepoint)) {
+        if (!check_tracepoint(argv[1], tracefs ?: VPERF_TRACEFS, tracepoint)) {
             return EXIT_FAILURE;
         }
     }
@@ -118,19 +123,22 @@ int cli_policy_check(int argc, char **argv)
 
 static int explain_tracepoint(const VPerfPolicy *policy, const char *name)
 {
-    const VPerfTracepoint *tracepoint;
+    const VPerfTracepoint *tracepoint = vperf_policy_find_tracepoint(policy,
+                                                                     name);
+    const char *hazard = vperf_tracepoint_hazard(name);
 
-    for (unsigned i = 0; (tracepoint = vperf_policy_tracepoint(policy, i));
-         i++) {
-        if (!g_ascii_strcasecmp(name, tracepoint->name)) {
-            g_autofree char *fields = g_strjoinv("; ", tracepoint->fields);
+    if (hazard) {
+        cli_print("no policy can allow tracepoint \"%s\", which %s", name,
+                  hazard);
+        return EXIT_FAILURE;
+    }
+    if (tracepoint) {
+        g_autofree char *fields = g_strjoinv("; ", tracepoint->fields);
 
-            cli_print("tracepoint \"%s\" is allowed by %s on line %u, with "
-                      "\"fields = %s\"; the device does not stream tracepoints "
-                      "yet", name, vperf_policy_path(policy), tracepoint->line,
-                      fields);
-            return EXIT_SUCCESS;
-        }
+        cli_print("tracepoint \"%s\" is allowed by %s on line %u, with "
+                  "\"fields = %s\"", name, vperf_policy_path(policy),
+                  tracepoint->line, fields);
+        return EXIT_SUCCESS;
     }
     cli_print("tracepoint \"%s\" is not allowed by %s; it needs [tracepoint "
               "%s] with its \"fields\", and no \"*\" in \"deny\"", name,

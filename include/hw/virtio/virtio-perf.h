@@ -13,6 +13,7 @@ OBJECT_DECLARE_SIMPLE_TYPE(VirtIOPerf, VIRTIO_PERF)
 
 typedef struct VirtIOPerfAgent VirtIOPerfAgent;
 typedef struct VirtIOPerfJob VirtIOPerfJob;
+typedef struct VirtIOPerfTrace VirtIOPerfTrace;
 
 /* The BQL guards all of this. */
 struct VirtIOPerf {
@@ -29,6 +30,7 @@ struct VirtIOPerf {
     VMChangeStateEntry *vm_state;
     uint8_t *saved;
     uint32_t saved_size;
+    VPerfCodeRange own_exits;
     bool has_moved;     /* and the driver has yet to be told */
 
     /* virtio-perf-agent.c */
@@ -52,6 +54,9 @@ struct VirtIOPerf {
     /* virtio-perf-sample.c */
     Notifier vcpu_return;
     unsigned long *drain_is_queued;
+
+    /* virtio-perf-trace.c */
+    VirtIOPerfTrace *trace;
 };
 
 /* The VM's device, or NULL. */

@@ -15,6 +15,8 @@
 #define VIRTIO_PERF_F_NMI		0
 /* The device can leave samples in shared memory, with no interrupt. */
 #define VIRTIO_PERF_F_BATCH		1
+/* The device can send events of the host, and leave out its own exits. */
+#define VIRTIO_PERF_F_TRACE		2
 /* The device carries streams between host programs and a guest's agent. */
 #define VIRTIO_PERF_F_AGENT		3
 /* The device has a clock that the driver can read. */
@@ -88,6 +90,10 @@ struct virtio_perf_event {
 #define VIRTIO_PERF_OP_ATTACH		2
 #define VIRTIO_PERF_OP_OPEN		3
 #define VIRTIO_PERF_OP_CLOSE		4
+#define VIRTIO_PERF_OP_TRACE_LIST	5
+#define VIRTIO_PERF_OP_TRACE_START	6
+#define VIRTIO_PERF_OP_TRACE_STOP	7
+#define VIRTIO_PERF_OP_OWN_EXITS	8
 #define VIRTIO_PERF_OP_ARM		16	/* cpuq */
 #define VIRTIO_PERF_OP_SET_PERIOD	17
 #define VIRTIO_PERF_OP_CLOCK		20
@@ -121,6 +127,13 @@ struct virtio_perf_request {
 			__le64 period;
 			__le64 flags;
 		} set_period;
+		struct {
+			__le16 source;
+		} trace;
+		struct {
+			__le64 start;
+			__le64 end;
+		} own_exits;
 		__u8 payload[24];
 	};
 };
@@ -145,6 +158,13 @@ struct virtio_perf_response {
 			__le16 counter;
 			__le16 reserved[3];
 		} open;
+		struct {
+			__le64 running;
+			__le64 lost;
+			__le16 sources;
+			__le16 reserved[3];
+		} trace_list;
+		char description[VIRTIO_PERF_REASON_SIZE];	/* TRACE_START */
 		char reason[VIRTIO_PERF_REASON_SIZE];	/* unless S_OK */
 	};
 };
@@ -185,6 +205,51 @@ struct virtio_perf_sample {
 	__le64 value;
 	__le64 period;		/* from value to the next sample */
 	__le64 ip;		/* the guest's in every context, or 0 */
+};
+
+#define VIRTIO_PERF_RECORD_TRACE	3
+
+/* Sources of host events */
+#define VIRTIO_PERF_TRACE_PREEMPT	0
+#define VIRTIO_PERF_TRACE_WAKEUP	1
+#define VIRTIO_PERF_TRACE_EXIT		2
+#define VIRTIO_PERF_TRACE_FAULT		3
+#define VIRTIO_PERF_TRACE_OTHER		4	/* and all after it */
+#define VIRTIO_PERF_TRACE_SOURCES	64
+
+#define VIRTIO_PERF_TRACE_VALUES	8
+
+/* In a buffer's first record: notify the eventq, as more are waiting. */
+#define VIRTIO_PERF_TRACE_MORE		(1 << 0)
+
+/* The bytes after size are not sent, and count as 0. */
+struct virtio_perf_trace {
+	__le16 type;
+	__le16 size;
+	__le16 source;
+	__le16 flags;
+	__le32 lost;		/* events of any source since the last record */
+	__le32 clock_id;
+	__le64 time;
+	union {
+		struct {
+			__le64 length;
+		} preempt;
+		struct {
+			__le64 halted;
+			__le64 slept;
+		} wakeup;
+		struct {
+			__le64 code;
+			__le64 ip;
+			char reason[32];
+		} exit;
+		struct {
+			__le64 address;
+			__le64 ip;
+		} fault;
+		__le64 values[VIRTIO_PERF_TRACE_VALUES];
+	};
 };
 
 /* The agent's streams */

@@ -2,10 +2,13 @@
 /* Programs whose counts and profiles are known in advance. */
 #include <err.h>
 #include <fcntl.h>
+#include <linux/perf_event.h>
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/syscall.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "calls.h"
@@ -142,6 +145,43 @@ static PROFILED void trips(uint64_t times)
     close(fd);
 }
 
+static PROFILED void reads(uint64_t times)
+{
+    /* vcpu_clock, in a guest without a native PMU */
+    struct perf_event_attr attr = {
+        .size = sizeof(attr), .type = PERF_TYPE_RAW, .config2 = 1 << 8,
+    };
+    int fd = syscall(SYS_perf_event_open, &attr, 0, -1, -1, 0);
+    uint64_t count;
+
+    while (times--) {
+        if (fd < 0 || read(fd, &count, sizeof(count)) != sizeof(count)) {
+            err(EXIT_FAILURE, "vcpu_clock");
+        }
+    }
+    close(fd);
+}
+
+static uint64_t now(void)
+{
+    struct timespec time;
+
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return time.tv_sec * UINT64_C(1000000000) + time.tv_nsec;
+}
+
+static PROFILED void gaps(uint64_t nanoseconds)
+{
+    for (uint64_t last = now(), end = last + nanoseconds; last < end;) {
+        uint64_t time = now();
+
+        if (time - last > 1000000) {
+            dprintf(STDOUT_FILENO, "gap=%llu\n", (unsigned long long)time - last);
+        }
+        last = time;
+    }
+}
+
 static const struct {
     const char *name;
     void (*run)(uint64_t size);
@@ -157,6 +197,8 @@ static const struct {
     { "calls", make_calls, "N rounds of the system calls in calls.h" },
     { "trips", trips, "the same, each in a call of pread() of its own" },
     { "seeks", seeks, "N calls of lseek() on descriptor 999, to 0, 1, 2..." },
+    { "reads", reads, "N reads of a counter, which ring the doorbell" },
+    { "gaps", gaps, "N ns of watching the clock; prints each jump over 1 ms" },
 };
 
 int main(int argc, char **argv)
