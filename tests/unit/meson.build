@@ -32,6 +32,7 @@ test('monitor', executable('test-monitor', 'test-monitor.c',
                            objects: cli.extract_objects('event-syntax.c', 'print.c',
                                                         monitor_figures),
                            include_directories: '../../tools/cli', dependencies: vperf),
+     protocol: 'tap')
 test('tracepoint', executable('test-tracepoint', 'test-tracepoint.c', broker_encoder,
                               include_directories: broker_includes,
                               dependencies: [vperf, broker_core_dependencies]),
