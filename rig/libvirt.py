@@ -23,8 +23,8 @@ TREE = DIRECTORY / "source"
 OBJECTS = DIRECTORY / "build"
 
 PACKAGES = """
-    gettext libapparmor-dev libgnutls28-dev libjson-c-dev libnl-3-dev libnl-route-3-dev
-    libselinux1-dev libtirpc-dev libxml2-dev libxml2-utils python3-docutils xsltproc
+    gettext libacl1-dev libapparmor-dev libgnutls28-dev libjson-c-dev libnl-3-dev
+    libnl-route-3-dev libselinux1-dev libtirpc-dev libxml2-utils python3-docutils xsltproc
 """.split()
 
 FEATURES = """
@@ -84,7 +84,7 @@ def _configure() -> None:
 def _prepare() -> None:
     toolchain.install(PACKAGES, "what libvirt needs")
     update(DIRECTORY / "source.stamp", digest(*series()), _replace_tree)
-    update(DIRECTORY / "configure.stamp", digest(OPTIONS), _configure)
+    update(DIRECTORY / "configure.stamp", digest(OPTIONS, PACKAGES), _configure)
 
 
 def _compile(targets: Iterable[str]) -> None:
@@ -114,5 +114,5 @@ def installed() -> Path:
             run("meson", "install", "-C", OBJECTS, "--no-rebuild", "--destdir", root)
         remove_unused(IMAGES.glob("libvirt-*"), programs.KEEP_SECONDS)
 
-    key = digest(*series(), OPTIONS)
+    key = digest(*series(), OPTIONS, PACKAGES)
     return produce(IMAGES / f"libvirt-{key}", "building libvirt", install)
