@@ -18,14 +18,6 @@ static unsigned arm_clock(PerfVm *vm, uint32_t flags)
     return counter;
 }
 
-static unsigned sample_clock(PerfVm *vm, uint64_t deadline)
-{
-    unsigned counter = arm_clock(vm, VIRTIO_PERF_EVENT_SAMPLING);
-
-    assert_status(perf_set_period(vm, 0, counter, deadline, PERIOD), OK);
-    return counter;
-}
-
 static void test_counts_while_armed(PerfVm *vm)
 {
     unsigned counter = perf_new_counter(vm, VCPU_EVENT(CLOCK, 0));
@@ -119,7 +111,7 @@ static void test_samples(PerfVm *vm)
 
     perf_offer_sample_buffers(vm, 0, count);
     perf_offer_sample_buffers(vm, 1, 1);
-    counter = sample_clock(vm, deadline);
+    counter = perf_sample_clock(vm, deadline, PERIOD);
 
     for (unsigned i = 0; i < count; i++) {
         PerfSample sample = perf_next_sample(vm, 0);
@@ -141,7 +133,7 @@ static void test_samples(PerfVm *vm)
 static void test_sample_interrupt(PerfVm *vm)
 {
     QVirtQueue *eventq = vm->queues[VIRTIO_PERF_VQ_EVENT(0)];
-    unsigned counter = sample_clock(vm, PERIOD);
+    unsigned counter = perf_sample_clock(vm, PERIOD, PERIOD);
 
     perf_run_for(vm, counter, PERIOD);
     /* Reading clears what the requests have left. */
@@ -153,7 +145,7 @@ static void test_sample_interrupt(PerfVm *vm)
 
 static void test_period_zero(PerfVm *vm)
 {
-    unsigned counter = sample_clock(vm, PERIOD);
+    unsigned counter = perf_sample_clock(vm, PERIOD, PERIOD);
     uint64_t end;
 
     perf_offer_sample_buffers(vm, 0, 1);
@@ -172,7 +164,7 @@ static void test_period_zero(PerfVm *vm)
 /* Each sample that was due must be delivered or counted as lost. */
 static void test_lost_samples(PerfVm *vm)
 {
-    unsigned counter = sample_clock(vm, PERIOD);
+    unsigned counter = perf_sample_clock(vm, PERIOD, PERIOD);
     uint64_t accounted = 0;
     PerfSample sample;
 

@@ -228,6 +228,17 @@ void perf_run_for(PerfVm *vm, unsigned counter, uint64_t events)
     WAIT_UNTIL(perf_fresh_reading(vm, 0, counter).value >= end);
 }
 
+unsigned perf_sample_clock(PerfVm *vm, uint64_t deadline, uint64_t period)
+{
+    unsigned counter = perf_new_counter(
+        vm, VCPU_EVENT(CLOCK, VIRTIO_PERF_EVENT_SAMPLING));
+
+    /* In this order, so that the deadline cannot have passed. */
+    assert_status(perf_set_period(vm, 0, counter, deadline, period), OK);
+    assert_status(perf_arm(vm, 0, 1ULL << counter), OK);
+    return counter;
+}
+
 static uint64_t sample_buffer(PerfVm *vm, unsigned pair, unsigned descriptor)
 {
     return vm->sample_buffers +

@@ -92,20 +92,10 @@ static void test_counts(PerfVm *vm)
     assert_went_on((PerfReading) { 0 }, perf_reading(vm, 0, clock), start);
 }
 
-static unsigned sample_clock(PerfVm *vm, uint64_t deadline)
-{
-    unsigned counter = perf_new_counter(
-        vm, VCPU_EVENT(CLOCK, VIRTIO_PERF_EVENT_SAMPLING));
-
-    assert_status(perf_set_period(vm, 0, counter, deadline, PERIOD), OK);
-    assert_status(perf_arm(vm, 0, BIT_ULL(counter)), OK);
-    return counter;
-}
-
 /* Without buffers the source loses samples, and the destination says so. */
 static void test_samples(PerfVm *vm)
 {
-    unsigned counter = sample_clock(vm, PERIOD);
+    unsigned counter = perf_sample_clock(vm, PERIOD, PERIOD);
     uint64_t accounted = 0, last;
     PerfSample sample;
 
@@ -132,7 +122,7 @@ static void test_deadline(PerfVm *vm)
     const uint64_t deadline = 200 * PERIOD;
 
     perf_offer_sample_buffers(vm, 0, 1);
-    sample_clock(vm, deadline);
+    perf_sample_clock(vm, deadline, PERIOD);
     migrate(vm, spinning);
     g_assert_cmpuint(perf_next_sample(vm, 0).value, >=, deadline - PERIOD);
 }
@@ -191,7 +181,7 @@ static void test_reserve(PerfVm *vm)
 
 static void test_no_threads(PerfVm *vm)
 {
-    unsigned counter = sample_clock(vm, PERIOD);
+    unsigned counter = perf_sample_clock(vm, PERIOD, PERIOD);
     int64_t start;
     PerfReading before;
 
@@ -242,7 +232,7 @@ static void test_requests_in_flight(PerfVm *vm)
 /* The source cannot tell whether its stream was of use. */
 static void test_failed(PerfVm *vm)
 {
-    unsigned counter = sample_clock(vm, PERIOD);
+    unsigned counter = perf_sample_clock(vm, PERIOD, PERIOD);
     int64_t start = g_get_monotonic_time();
     PerfReading before = perf_fresh_reading(vm, 0, counter);
 
@@ -293,7 +283,7 @@ static void assert_hmp_is_silent(PerfVm *vm, const char *command)
 /* The same QEMU goes back to a time when other counters were open. */
 static void test_snapshot(PerfVm *vm)
 {
-    unsigned counter = sample_clock(vm, PERIOD);
+    unsigned counter = perf_sample_clock(vm, PERIOD, PERIOD);
     struct virtio_perf_page old, new;
     QVirtQueue requestq;
 
@@ -337,7 +327,7 @@ static void test_damaged(PerfVm *vm)
     uint8_t *state;
     uint32_t size;
 
-    sample_clock(vm, PERIOD);
+    perf_sample_clock(vm, PERIOD, PERIOD);
     stream = perf_save(vm);
     state = find_state(stream);
     size = ldl_be_p(state - sizeof(size));

@@ -128,6 +128,8 @@ PerfReading perf_reading(PerfVm *vm, unsigned vcpu, unsigned counter);
 PerfReading perf_fresh_reading(PerfVm *vm, unsigned vcpu, unsigned counter);
 /* Lets a spinning vCPU 0 run until an armed counter has advanced that far. */
 void perf_run_for(PerfVm *vm, unsigned counter, uint64_t events);
+/* Opens vcpu_clock, and samples it alone on vCPU 0. Returns its counter. */
+unsigned perf_sample_clock(PerfVm *vm, uint64_t deadline, uint64_t period);
 void perf_offer_sample_buffers(PerfVm *vm, unsigned pair, unsigned count);
 uint16_t perf_samples_delivered(PerfVm *vm, unsigned pair);
 PerfSample perf_next_sample(PerfVm *vm, unsigned pair);
