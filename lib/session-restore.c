@@ -103,6 +103,20 @@ static void restore_counter(VPerfSession *session, const VPerfSaved *saved,
     g_mutex_unlock(&session->lock);
 }
 
+/*
+ * A first period repeats until its sample is read, and none is while the VM is
+ * paused. So an event that counts outside the guest starts with a whole one.
+ */
+static uint64_t next_deadline(const VPerfEvent *event,
+                              const VPerfSavedMeter *saved, uint64_t period)
+{
+    if (event->flags & (VIRTIO_PERF_EVENT_USER | VIRTIO_PERF_EVENT_KERNEL)) {
+        return saved->deadline;
+    }
+    return MAX(saved->deadline,
+               saved->total.value + MIN(period, VPERF_PERIOD_NEVER));
+}
+
 /* Needs lock. */
 static void resume_meter(VPerfSession *session, unsigned vcpu, unsigned counter,
                          const VPerfSavedMeter *saved)
@@ -112,12 +126,13 @@ static void resume_meter(VPerfSession *session, unsigned vcpu, unsigned counter,
     uint32_t lost = saved->waiting;
 
     if (meter && saved->period) {
+        uint64_t period = MAX(saved->period, session->min_periods[counter]);
+        uint64_t deadline = next_deadline(&meter->event, saved, period);
+
         /* A deadline that has passed takes the first waiting sample again. */
-        lost -= lost && saved->deadline <= saved->total.value;
+        lost -= lost && deadline <= saved->total.value;
         meter->may_batch = saved->flags & VIRTIO_PERF_PERIOD_BATCH;
-        vperf_meter_set_period(meter, saved->deadline,
-                               MAX(saved->period,
-                                   session->min_periods[counter]));
+        vperf_meter_set_period(meter, deadline, period);
     }
     if (meter) {
         meter->lost = saved->lost + lost;

@@ -43,7 +43,7 @@ static bool saved_size_is_possible(void *opaque, int version_id)
                                                  UINT64_MAX);
 }
 
-/* virtio_load() takes any size, and the rings' code then divides by it. */
+/* virtio_load() lets through sizes that the rings' code cannot handle. */
 static bool queue_sizes_are_possible(void *opaque, int version_id)
 {
     VirtIODevice *vdev = opaque;

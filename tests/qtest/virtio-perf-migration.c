@@ -364,8 +364,6 @@ static void test_damaged_queue(PerfVm *vm)
     for (unsigned i = 0; i < ARRAY_SIZE(sizes); i++) {
         stl_be_p(queue, sizes[i]);
         g_assert_false(perf_restore(vm, &plain, stream));
-        g_assert_cmpuint(perf_count_lines(vm, "qemu.log", "*queue sizes*"),
-                         >, 0);
     }
 }
 

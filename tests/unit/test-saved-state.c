@@ -130,17 +130,32 @@ static bool take_first(void *opaque, unsigned pair,
     return true;
 }
 
-static void test_waiting_samples(Fixture *f)
+static struct virtio_perf_sample restore_and_sample(Fixture *f)
 {
-    const VPerfSavedMeter *meter = vperf_saved_meter(f->saved, 0, SAMPLER);
     struct virtio_perf_sample sample = { 0 };
 
-    g_assert_cmpuint(meter->waiting, >, 1);
     restore(f);
     while (!sample.type) {
         vperf_session_drain(f->session, 0, take_first, &sample);
     }
-    g_assert_cmpuint(sample.lost + 1, ==, meter->waiting);
+    return sample;
+}
+
+static void test_waiting_samples(Fixture *f)
+{
+    const VPerfSavedMeter *meter = vperf_saved_meter(f->saved, 0, SAMPLER);
+    VPerfEvent *event = &vperf_saved_counter(f->saved, SAMPLER)->event;
+    struct virtio_perf_sample sample = restore_and_sample(f);
+
+    g_assert_cmpuint(meter->waiting, >, 1);
+    g_assert_cmpuint(sample.lost, ==, meter->waiting);
+    g_assert_cmpuint(sample.value, >, meter->total.value + PERIOD / 2);
+
+    /* An event of the guest's takes the first one again. */
+    *event = named("instructions");
+    event->flags |= VIRTIO_PERF_EVENT_SAMPLING;
+    sample = restore_and_sample(f);
+    g_assert_cmpuint(sample.lost, ==, meter->waiting - 1);
     g_assert_cmpuint(sample.value, >, meter->total.value);
 }
 
