@@ -36,6 +36,22 @@ VirtQueueElement *virtio_perf_pop_eventq(VirtIODevice *vdev, VirtQueue *eventq,
     return elem;
 }
 
+/*
+ * An NMI resets a CPU that has no handler, so it must go only to a driver. One
+ * that leaves disarms its counters, unless it crashes. What then runs masked in
+ * the lower half is a crash kernel's loader; a snapshot shows a driver again.
+ */
+static bool driver_handles_nmi(VirtIOPerf *vperf, unsigned vcpu, uint64_t ip)
+{
+    const VPerfPage *page = vperf_session_pages(vperf->session) + vcpu;
+    uint64_t sequence = page->guest.sequence + 1ULL;
+
+    if ((int64_t)ip >= 0) {
+        vperf->driverless_at[vcpu] = sequence;
+    }
+    return page->armed_count && vperf->driverless_at[vcpu] != sequence;
+}
+
 static bool deliver(void *opaque, unsigned pair,
                     struct virtio_perf_sample *sample)
 {
@@ -68,7 +84,8 @@ static bool deliver(void *opaque, unsigned pair,
                                               sample, sizeof(*sample)));
 
     if (state.needs_nmi && !delivery->wants_nmi &&
-        virtio_vdev_has_feature(vdev, VIRTIO_PERF_F_NMI)) {
+        virtio_vdev_has_feature(vdev, VIRTIO_PERF_F_NMI) &&
+        driver_handles_nmi(vperf, delivery->cpu->cpu_index, state.ip)) {
         VPerfPage *page = vperf_session_pages(vperf->session) +
                           delivery->cpu->cpu_index;
 
@@ -144,6 +161,7 @@ static void samples_are_waiting(void *opaque)
 
 void virtio_perf_samples_init(VirtIOPerf *vperf)
 {
+    vperf->driverless_at = g_new0(uint64_t, vperf->max_vcpus);
     if (kvm_enabled()) {
         vperf->vcpu_return.notify = vcpu_returned;
         virtio_perf_target_watch_returns(&vperf->vcpu_return, has_samples);
@@ -156,6 +174,7 @@ void virtio_perf_samples_init(VirtIOPerf *vperf)
 
 void virtio_perf_samples_cleanup(VirtIOPerf *vperf)
 {
+    g_free(vperf->driverless_at);
     if (kvm_enabled()) {
         notifier_remove(&vperf->vcpu_return);
     } else {
