@@ -11,7 +11,7 @@ import signal
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Self
+from typing import ClassVar, Self
 
 from . import images, programs, qemu
 from .arch import ARCHES, ARM64, NATIVE, X86_64, Arch
@@ -49,6 +49,8 @@ def _agent_commands(consent: bool | str) -> list[str]:
 
 class Host(Machine):
     """Runs guests. Leaving a `with` block stops them all."""
+
+    guest_kernel: ClassVar[str] = DEFAULT_KERNEL
 
     def __init__(
         self, kind: str, arch: Arch, machine: Machine, packages: Sequence[str], share: bool
@@ -127,7 +129,7 @@ class Host(Machine):
         device_options: str = "",
         load_module: bool = True,
         agent: bool | str = False,
-        kernel: str = DEFAULT_KERNEL,
+        kernel: str | None = None,
         packages: Sequence[str] = (),
         smp: int | str = 1,
         memory_mib: int = 768,
@@ -141,6 +143,7 @@ class Host(Machine):
         if pmu not in ("virtio", "vpmu", "both", "none"):
             raise ValueError(f"unknown pmu {pmu!r}")
         name = name or f"guest{next(self._guest_numbers)}"
+        kernel = kernel or self.guest_kernel
         cpu = self._guest_cpu(with_vpmu=pmu in ("vpmu", "both"))
         with_device = pmu in ("virtio", "both")
         if with_device:
@@ -149,7 +152,7 @@ class Host(Machine):
                 path = f"{self.run_directory}/guests/{name}/policy.conf"
                 self.write(path, policy)
                 device.append(f"policy={path}")
-            qemu_args = ["-device", ",".join(filter(None, [*device, device_options])), *qemu_args]
+            qemu_args = [*qemu_args, "-device", ",".join(filter(None, [*device, device_options]))]
 
         hardware = Hardware(
             binary=f"qemu-system-{self.arch.gnu}" if self.vm else str(qemu.binary(self.arch)),

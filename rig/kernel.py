@@ -17,6 +17,7 @@ from .steps import RigError, copy, digest, locked, produce, remove, run, say, up
 SUITES = {"6.1": "bookworm", "6.12": "trixie", "7.3": "trixie-backports"}
 MODULE_SOURCE = SOURCE / "guest/virtio_perf"
 BUILD_SCRIPT = SOURCE / "scripts/build-module"
+BUILD_LOG = "build.log"
 # Whole classes of drivers for hardware that no VM of ours has.
 UNUSED_MODULES = """
     sound drivers/gpu drivers/media drivers/net drivers/infiniband drivers/iio drivers/scsi
@@ -43,6 +44,15 @@ class Kernel:
         """The kernel, in the form that boots fastest."""
         return produce(
             IMAGES / f"linux-{self.release}", f"extracting Linux {self.release}", self._extract
+        )
+
+    @property
+    def packaged_image(self) -> Path:
+        """The kernel as Debian ships it, which kexec needs."""
+        return produce(
+            IMAGES / f"vmlinuz-{self.release}",
+            f"copying Linux {self.release}",
+            lambda target: copy(next(self.root.rglob("vmlinuz*")), target),
         )
 
     def _extract(self, target: Path) -> None:
@@ -134,10 +144,22 @@ def module(kernel: Kernel) -> Path:
 
     def build() -> None:
         say(f"building the module for Linux {kernel.release}")
-        make_module(kernel, directory)
+        (directory / BUILD_LOG).write_text(make_module(kernel, directory))
         copy(directory / finished.name, Path(f"{finished}.partial"))
         Path(f"{finished}.partial").rename(finished)
 
+    key = digest(MODULE_SOURCE, SOURCE / "include", BUILD_SCRIPT, BUILD_LOG)
     with locked(directory):
-        update(directory / "stamp", digest(MODULE_SOURCE, SOURCE / "include", BUILD_SCRIPT), build)
+        update(directory / "stamp", key, build)
     return finished
+
+
+def module_warnings(kernel: Kernel) -> list[str]:
+    """Those that -Werror lets pass, such as objtool's and modpost's."""
+    log = (module(kernel).parents[1] / BUILD_LOG).read_text()
+    # The build root has one compiler for all kernels.
+    return [
+        line
+        for line in log.splitlines()
+        if "warning:" in line.lower() and "the compiler differs" not in line
+    ]

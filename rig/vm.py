@@ -4,7 +4,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from signal import SIGKILL, SIGUSR1
@@ -114,6 +115,7 @@ class Vm(Machine):
     ) -> None:
         super().__init__(name, [*parent.route, "in-guest", name], parent.environment)
         self.arch = hardware.arch
+        self.hardware = hardware
         # On the parent: holds the sockets and the policy.
         self.directory = f"{parent.run_directory}/guests/{name}"
         self._parent = parent
@@ -169,13 +171,35 @@ class Vm(Machine):
         self._checked_console = len(console)
         return console[found.start() :] if found else ""
 
-    def wait_for_boot(self) -> None:
+    def connect(self) -> None:
         sockets = [f"{self.directory}/link.sock", f"{self.directory}/commands.sock"]
         hub = self._hub = self._parent.start(["rig-channel", "hub", *sockets])
+        self.wait_until(lambda: "ready" in hub.stdout, "it to boot", BOOT_TIMEOUT)
+
+    def disconnect(self) -> None:
+        """Ends every command but those that have left their session."""
+        if self._hub:
+            self._hub.signal(SIGKILL)
+            self._hub.wait(check=False)
+
+    def _set_up(self) -> None:
+        if self._setup:
+            self.run(["sh", "-ec", "\n".join(self._setup)])
+
+    @contextmanager
+    def restarting(self) -> Iterator[None]:
+        """Waits for the boot that the block sets off from inside, as with kexec."""
+        hub = self._hub
+        assert hub
+        boots = hub.stdout.count("ready")
+        yield
+        self.wait_until(lambda: hub.stdout.count("ready") > boots, "it to restart", BOOT_TIMEOUT)
+        self._set_up()
+
+    def wait_for_boot(self) -> None:
         try:
-            self.wait_until(lambda: "ready" in hub.stdout, "it to boot", BOOT_TIMEOUT)
-            if self._setup:
-                self.run(["sh", "-ec", "\n".join(self._setup)])
+            self.connect()
+            self._set_up()
         except BaseException as error:
             if isinstance(error, RigError) and "--- console" not in str(error):
                 error.add_note(self.diagnosis())
@@ -185,9 +209,7 @@ class Vm(Machine):
     def reboot(self) -> None:
         """Reset the machine without warning. Files in it are lost."""
         self.qmp("stop")
-        if self._hub:
-            self._hub.signal(SIGKILL)
-            self._hub.wait(check=False)
+        self.disconnect()
         self.qmp("system_reset")
         self.wait_for_event("RESET")
         self._console_at_boot = len(self.console)

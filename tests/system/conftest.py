@@ -5,11 +5,12 @@ from contextlib import ExitStack
 
 import pytest
 
-from rig.hosts import start_host
+from rig.hosts import Host, start_host
+from rig.options import DEFAULT_KERNEL, KERNELS
 from rig.steps import RigError
 from rig.vm import Vm
 
-pytest.register_assert_rewrite("host_events", "perf_tool")
+pytest.register_assert_rewrite("host_events", "lifecycle", "perf_tool", "soak")
 
 
 class SharedMachines:
@@ -62,6 +63,14 @@ def pytest_addoption(parser):
         choices=("virtio", "vpmu"),
         help="the PMU of the shared guests; vpmu shows whether a test asks more than KVM gives",
     )
+    parser.addoption(
+        "--guest-kernel", default=DEFAULT_KERNEL, choices=KERNELS, help="the Linux of all guests"
+    )
+    parser.addoption("--soak-seed", default=1, type=int, help="chooses the soak's steps")
+
+
+def pytest_configure(config):
+    Host.guest_kernel = config.getoption("--guest-kernel")
 
 
 @pytest.fixture(scope="session")

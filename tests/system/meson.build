@@ -24,3 +24,8 @@ executable('virtio-perf-rogue', 'programs/rogue.c', 'programs/bare-driver.c',
 executable('qemu-system-simulated', 'programs/simulated-qemu.c',
            dependencies: dependency('threads'), link_args: '-static',
            install: true, install_dir: doubles_dir, install_tag: 'tests')
+executable('virtio-perf-soak', 'programs/soak.c',
+           link_args: '-static', install: true, install_tag: 'tests')
+
+executable('virtio-perf-kexec', 'programs/kexec.c',
+           install: true, install_tag: 'tests')

@@ -1,0 +1,16 @@
+# SPDX-License-Identifier: GPL-2.0-or-later
+"""The rest of test_lifecycle.py: kexec, and everything under KVM with the broker."""
+
+import lifecycle
+
+
+class TestUnderTcg(lifecycle.IntoAnotherKernel):
+    kind, arch, smp = "tcg", "x86-64", 2
+
+
+class TestOnArm64Kvm(lifecycle.OnAnyMachine):
+    kind, arch, smp = "emulated", "arm64", 2
+
+
+class TestOnX86Kvm(lifecycle.OnX86):
+    kind, arch, smp = "emulated", "x86-64", "2,maxcpus=3"
