@@ -15,7 +15,7 @@ KERNELS = ("6.1", "6.12", "7.3")
 DEFAULT_KERNEL = "6.12"
 SUITES = ("lint", "unit", "fuzz", "qtest", "system")
 # These run only when they are named.
-EXTRA_SUITES = ("qtest-newest", "libvirt", "packages")
+EXTRA_SUITES = ("kernels", "qtest-newest", "libvirt", "packages")
 TARGETS = ("programs", "module", "qemu")
 
 

@@ -10,18 +10,24 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable
+from itertools import takewhile
 from pathlib import Path
 from xml.etree import ElementTree
 
-from .. import lint, programs, qemu, toolchain
+from .. import kernel, lint, programs, qemu, toolchain
 from ..arch import ARCHES, NATIVE
-from ..options import SUITES
+from ..options import KERNELS, SUITES
 from ..outcome import Tally
 from ..paths import SOURCE
 from ..qemu_source import NEWEST, STABLE, Release
 from ..steps import RigError, locked, say
 
 QTEST_TIMEOUT = 600
+# The system tests whose subject is the module.
+MODULE_TESTS = """
+    batching contention counting hypervisor_scope lifecycle many_vcpus masked_interrupts
+    multiplexing native_pmu perf_api perf_commands sampling soak users vcpu_events
+""".split()
 
 
 def _meson_tests(tally: Tally, selection: list[str], words: list[str]) -> None:
@@ -104,6 +110,17 @@ def _packages(tally: Tally, words: list[str]) -> None:
     _system(tally, ["--numprocesses=0", *words], "tests/packages")
 
 
+def _kernels(tally: Tally, words: list[str]) -> None:
+    """Leading words may name the kernels; the rest are for pytest."""
+    chosen = list(takewhile(lambda word: word in KERNELS, words))
+    tests = words[len(chosen) :] or [f"tests/system/test_{name}.py" for name in MODULE_TESTS]
+    for series in chosen or KERNELS:
+        for arch in ARCHES.values():
+            warnings = kernel.module_warnings(kernel.get(series, arch))
+            tally.record(f"module for {series} on {arch.name}", not warnings, "\n".join(warnings))
+        _system(tally, [f"--guest-kernel={series}", *tests])
+
+
 RUNNERS: dict[str, Callable[[Tally, list[str]], None]] = {
     "lint": lint.run_all,
     "unit": _unit,
@@ -111,6 +128,7 @@ RUNNERS: dict[str, Callable[[Tally, list[str]], None]] = {
     "qtest": _qtest,
     "qtest-newest": _qtest_newest,
     "system": _system,
+    "kernels": _kernels,
     "libvirt": _libvirt,
     "packages": _packages,
 }
