@@ -44,6 +44,25 @@ static inline int vperf_find_vqs(struct virtio_device *vdev, unsigned int count,
 #define VPERF_PMU_CAP_OWN_CONTEXT PERF_PMU_CAP_HETEROGENEOUS_CPUS
 #endif
 
+/* Before 6.2 a task's context points to a PMU for as long as the task lives. */
+#if KERNEL_VERSION(6, 2, 0) <= LINUX_VERSION_CODE
+#define VPERF_TASKS_KEEP_PMU false
+
+static inline struct pmu *vperf_task_pmu(struct task_struct *task)
+{
+	return NULL;
+}
+#else
+#define VPERF_TASKS_KEEP_PMU true
+
+static inline struct pmu *vperf_task_pmu(struct task_struct *task)
+{
+	struct perf_event_context *context = READ_ONCE(task->perf_event_ctxp[perf_hw_context]);
+
+	return context ? READ_ONCE(context->pmu) : NULL;
+}
+#endif
+
 #if KERNEL_VERSION(6, 16, 0) <= LINUX_VERSION_CODE
 #define VPERF_PROCESS_EXIT_PARAMETERS struct task_struct *task, bool group_dead
 #else

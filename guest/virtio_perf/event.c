@@ -169,6 +169,8 @@ static void free_event(struct vperf_event *ve)
 static void vperf_event_destroy(struct perf_event *event)
 {
 	free_event(event->pmu_private);
+	if (event->attach_state & PERF_ATTACH_TASK)
+		vperf_linger();
 }
 
 static bool is_for(const struct pmu *pmu, u32 type)

@@ -213,6 +213,7 @@ module_init(vperf_init);
 static void __exit vperf_exit(void)
 {
 	unregister_virtio_driver(&vperf_driver);
+	vperf_linger_exit();
 	vperf_pmus_unregister();
 	vperf_batch_exit();
 	vperf_sources_exit();

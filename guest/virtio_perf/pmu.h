@@ -172,6 +172,10 @@ bool vperf_attr_can_batch(const struct perf_event_attr *attr);
 bool vperf_event_can_batch(const struct perf_event *event);
 void vperf_batch_collect_soon(void);
 
+/* linger.c; these may sleep. */
+void vperf_linger(void);
+void vperf_linger_exit(void);
+
 /* sysfs.c */
 extern const struct attribute_group *vperf_cpu_groups[];
 extern const struct attribute_group *vperf_own_groups[];
