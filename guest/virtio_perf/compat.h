@@ -8,6 +8,10 @@
 #include <linux/version.h>
 #include <linux/virtio_config.h>
 
+#if KERNEL_VERSION(6, 1, 0) > LINUX_VERSION_CODE
+#error "virtio_perf needs Linux 6.1 or later"
+#endif
+
 #if KERNEL_VERSION(6, 11, 0) <= LINUX_VERSION_CODE
 #define vperf_find_vqs virtio_find_vqs
 #else
