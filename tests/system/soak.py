@@ -18,17 +18,24 @@ from rig.hosts import start_host
 
 GUEST_MIB = 768
 # In 1,000 steps. "reset" is the device's, and "reboot" the machine's.
+# An "offline" follows each "online".
 SHARES = {
-    "open": 400,
+    "open": 394,
     "close": 370,
     "work": 90,
     "fork": 110,
     "policy": 15,
-    "cpu": 6,
+    "online": 6,
     "reset": 6,
     "broker": 2.8,
     "reboot": 0.2,
 }
+# Two vCPUs on one host CPU spend most of their time waiting for each other.
+STEPS_WITH_TWO_CPUS = 15
+SHORT_TIME_SLICES = """
+cd /sys/kernel/debug/sched; echo 100000 >base_slice_ns
+echo HRTICK >features; echo NO_RUN_TO_PARITY >features
+"""
 POLICIES = ("instructions", "instructions; cycles")
 # What a leak of 64 bytes in each of 10,000 steps would exceed.
 MEMORY_SLACK_KIB = 512
@@ -42,9 +49,12 @@ def policy_text(allows_cycles):
 def plan(seed, length):
     """Each kind of step has its share. A short plan has all but the reboot."""
     counts = {step: round(share * length / 1000) for step, share in SHARES.items()}
-    counts["open"] += length - sum(counts.values())
+    counts["open"] += length - sum(counts.values()) - counts["online"]
     steps = list(Counter(counts).elements())
     random.Random(seed).shuffle(steps)
+    onlines = [at for at, step in enumerate(steps) if step == "online"]
+    for at in reversed(onlines):
+        steps.insert(at + STEPS_WITH_TWO_CPUS, "offline")
     return steps
 
 
@@ -73,8 +83,7 @@ class Soak:
             ["virtio-perf-soak"], subprocess.PIPE, self.output, self.output
         )
         self.syncs = 0
-        self.cpus = 2
-        self._send("cpu", 1)
+        self.cpus = 1
         self._send("policy", self.allows_cycles)
 
     def _end(self):
@@ -129,9 +138,9 @@ class Soak:
             self._send(step, self.random.randrange(1 << 16))
         elif step in ("work", "fork"):
             self._send(step, self.random.randrange(self.cpus))
-        elif step == "cpu":
-            self.cpus = 3 - self.cpus
-            self._send(step, self.cpus == 2)
+        elif step in ("online", "offline"):
+            self.cpus = 2 if step == "online" else 1
+            self._send("cpu", step == "online")
         elif step == "policy":
             self._load_policy(not self.allows_cycles)
         elif step == "broker":
@@ -148,7 +157,6 @@ class Soak:
                 if self.number % 500 == 0:
                     print(f"step {self.number}", flush=True)
             self._load_policy(True)
-            self._send("cpu", 1)
             self._sync()
         finally:
             self._end()
@@ -167,12 +175,13 @@ class Soak:
 def soak(seed, length):
     steps = plan(seed, length)
     with start_host("emulated") as host:
+        host.run(SHORT_TIME_SLICES)
         guest = host.start_guest(
             smp=2, memory_mib=GUEST_MIB, policy=policy_text(True), kernel_args=["maxcpus=1"]
         )
         runner = Soak(host, guest, seed)
         # What is set up on first use, such as the broker's pages, is no leak.
-        runner.run(["open"] * 20 + ["fork", "policy"])
+        runner.run(["online", *["open"] * 20, "fork", "policy", "offline"])
         held_before, memory_before = runner.holdings()
         runner.run(steps)
         held, memory = runner.holdings()
