@@ -29,7 +29,7 @@ def query(machine, expression):
 def test_prometheus_scrapes_export(cleanup):
     host = cleanup(start_host("emulated", broker=False, icount=None, packages=["prometheus"]))
     host.write("/tmp/prometheus.yml", CONFIGURATION)
-    with simulated(host, ["-name", NAME, "-smp", "2", "-vcpu-load", "2000"]):
+    with simulated(host, ["-name", f"guest={NAME}", "-smp", "2", "-vcpu-load", "2000"]):
         cleanup(host.start("exec virtio-perf export")).wait_for_output("serving")
         cleanup(host.start(PROMETHEUS)).wait_for_output("Server is ready")
         growth = 'increase(virtio_perf_cpu_seconds_total{mode="hypervisor"}[10m]) > 0'
