@@ -35,17 +35,9 @@ bool vperf_attr_can_batch(const struct perf_event_attr *attr)
 	       !attr->sigtrap && !wants_each_at_once;
 }
 
-/* Whether samples do nothing but fill a ring. An ioctl can change that. */
 bool vperf_event_can_batch(const struct perf_event *event)
 {
-	const struct perf_event *owner = event->parent ?: event;
-
-#ifdef CONFIG_BPF_SYSCALL
-	if (READ_ONCE(event->prog))
-		return false;
-#endif
-	return READ_ONCE(hooked) && rcu_access_pointer(owner->rb) &&
-	       !READ_ONCE(owner->fasync) && !atomic_read(&event->event_limit);
+	return READ_ONCE(hooked) && vperf_only_fills_ring(event);
 }
 
 static void collect(void)

@@ -212,6 +212,7 @@ void vperf_set_alarms(struct vperf_cpu *cpu);
 /* sample.c */
 u64 vperf_wanted_period(const struct vperf_event *ve, const struct vperf_leg *leg);
 u64 vperf_early_margin(const struct vperf_event *ve, const struct vperf_leg *leg);
+bool vperf_only_fills_ring(const struct perf_event *event);
 void vperf_period_resume(struct vperf_cpu *cpu, struct vperf_event *ve);
 void vperf_period_pause(struct vperf_event *ve);
 bool vperf_sample_is_overdue(const struct vperf_event *ve);

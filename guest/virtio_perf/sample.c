@@ -124,14 +124,29 @@ static void overflow(struct perf_event *event, u64 period, struct pt_regs *regs,
 	watch_for_new_period(event);
 }
 
-/* Straight into the ring, since perf_tp_event() would take the present time. */
-static void output_batched(struct perf_event *event, u64 period, struct pt_regs *regs, u64 when)
+/* An ioctl can change this. */
+bool vperf_only_fills_ring(const struct perf_event *event)
+{
+	const struct perf_event *owner = event->parent ?: event;
+
+#ifdef CONFIG_BPF_SYSCALL
+	if (READ_ONCE(event->prog))
+		return false;
+#endif
+	return rcu_access_pointer(owner->rb) && !READ_ONCE(owner->fasync) &&
+	       !atomic_read(&event->event_limit) && !event->attr.sigtrap;
+}
+
+/* For such an event this is cheaper, and the only way to give an earlier time. */
+static void output(struct perf_event *event, u64 period, struct pt_regs *regs, u64 batched_at)
 {
 	struct perf_sample_data data;
 
 	perf_sample_data_init(&data, 0, period);
-	data.time = event->clock() - (sched_clock() - when);
-	data.sample_flags |= PERF_SAMPLE_TIME;
+	if (batched_at) {
+		data.time = event->clock() - (sched_clock() - batched_at);
+		data.sample_flags |= PERF_SAMPLE_TIME;
+	}
 	READ_ONCE(event->overflow_handler)(event, &data, regs);
 }
 
@@ -153,8 +168,10 @@ static void emit(struct vperf_cpu *cpu, struct perf_event *event, u64 period,
 	if (user_mode(regs) ? event->attr.exclude_user : event->attr.exclude_kernel)
 		return;
 
-	if (at->batched_at && vperf_event_can_batch(event))
-		output_batched(event, period, regs, at->batched_at);
+	/* The core tunes a frequency on the longer way. */
+	if ((at->batched_at || !event->attr.freq) &&
+	    !(event->attr.sample_type & PERF_SAMPLE_RAW) && vperf_only_fills_ring(event))
+		output(event, period, regs, at->batched_at);
 	else
 		overflow(event, period, regs, &raw);
 }
