@@ -116,14 +116,15 @@ static void update_hooks(struct work_struct *work)
 	}
 	WRITE_ONCE(hooked, complete);
 }
-static DECLARE_WORK(hooks_work, update_hooks);
+static DECLARE_DELAYED_WORK(hooks_work, update_hooks);
 
 void vperf_batch_count_counter(int change)
 {
 	mutex_lock(&hooks_lock);
 	batch_counters += change;
+	/* Hooks that have just gone take several grace periods to come back. */
+	mod_delayed_work(system_highpri_wq, &hooks_work, batch_counters ? 0 : HZ);
 	mutex_unlock(&hooks_lock);
-	schedule_work(&hooks_work);
 }
 
 void vperf_batch_collect_soon(void)
@@ -154,7 +155,7 @@ void vperf_batch_exit(void)
 {
 	unsigned int cpu;
 
-	flush_work(&hooks_work);
+	flush_delayed_work(&hooks_work);
 	tracepoint_synchronize_unregister();
 	for_each_possible_cpu(cpu)
 		timer_delete_sync(per_cpu_ptr(&timers, cpu));
