@@ -17,9 +17,6 @@
 #include "system/runstate.h"
 #include "virtio-perf-internal.h"
 
-/* One call, with a descriptor for each page of its data. */
-#define CALLQ_SIZE 128
-#define NOTICEQ_SIZE 2
 /* Bounds the time for which one call holds the BQL. */
 #define SOCKET_BUFFER_SIZE (256 * KiB)
 

@@ -5,6 +5,20 @@
 
 #include "hw/virtio/virtio-perf.h"
 
+/* Requests are served one at a time. */
+#define REQUESTQ_SIZE 16
+#define DOORBELL_SIZE 2
+/* 10 ms of samples at the default rate, for a guest with interrupts off. */
+#define EVENTQ_SIZE 256
+/* Two descriptors for each request of a batch. */
+#define CPUQ_SIZE 32
+/* One call of the agent, with a descriptor for each page of its data. */
+#define CALLQ_SIZE 128
+#define NOTICEQ_SIZE 2
+
+/* virtio-perf.c */
+void virtio_perf_limit_queues(VirtIOPerf *vperf);
+
 /* virtio-perf-agent.c; its queues come after all the others */
 void virtio_perf_agent_init(VirtIOPerf *vperf);
 void virtio_perf_agent_reset(VirtIOPerf *vperf);

@@ -116,10 +116,18 @@ const VMStateDescription vmstate_virtio_perf_device = {
     },
 };
 
+/* A device that has no driver has not been through this yet. */
+static int limit_queues(void *opaque)
+{
+    virtio_perf_limit_queues(opaque);
+    return 0;
+}
+
 const VMStateDescription vmstate_virtio_perf = {
     .name = "virtio-perf",
     .version_id = 1,
     .minimum_version_id = 1,
+    .pre_save = limit_queues,
     .fields = (const VMStateField[]) {
         VMSTATE_VIRTIO_DEVICE,
         VMSTATE_END_OF_LIST()

@@ -19,14 +19,6 @@
 #include "virtio-perf-control.h"
 #include "virtio-perf-internal.h"
 
-/* Requests are served one at a time. */
-#define REQUESTQ_SIZE 16
-#define DOORBELL_SIZE 2
-/* 10 ms of samples at the default rate, for a guest with interrupts off. */
-#define EVENTQ_SIZE 256
-/* Two descriptors for each request of a batch. */
-#define CPUQ_SIZE 32
-
 #define MAX_VCPUS ((VIRTIO_QUEUE_MAX - VIRTIO_PERF_VQ_AGENT_NOTICE(0) - 1) / 2)
 
 static VirtIOPerf *the_device;
@@ -113,20 +105,35 @@ static uint64_t virtio_perf_get_features(VirtIODevice *vdev, uint64_t features,
 
 static void limit_queue(VirtIODevice *vdev, int queue, int size)
 {
-    virtio_queue_set_num(vdev, queue,
-                         MIN(size, virtio_queue_get_num(vdev, queue)));
+    if (!virtio_queue_get_desc_addr(vdev, queue)) {
+        virtio_queue_set_num(vdev, queue,
+                             MIN(size, virtio_queue_get_num(vdev, queue)));
+    }
 }
 
 /*
  * Some releases give every queue the largest size, whatever its device asked
- * for. A driver would then spend over 100 KiB on each vCPU's rings.
+ * for. A driver would then spend over 100 KiB on each vCPU's rings, and other
+ * releases would refuse the VM's migration stream.
  */
-static int virtio_perf_validate_features(VirtIODevice *vdev)
+void virtio_perf_limit_queues(VirtIOPerf *vperf)
 {
-    for (unsigned pair = 0; pair < VIRTIO_PERF(vdev)->max_vcpus; pair++) {
+    VirtIODevice *vdev = VIRTIO_DEVICE(vperf);
+    unsigned pairs = vperf->max_vcpus;
+
+    limit_queue(vdev, VIRTIO_PERF_VQ_REQUEST, REQUESTQ_SIZE);
+    limit_queue(vdev, VIRTIO_PERF_VQ_DOORBELL, DOORBELL_SIZE);
+    for (unsigned pair = 0; pair < pairs; pair++) {
         limit_queue(vdev, VIRTIO_PERF_VQ_EVENT(pair), EVENTQ_SIZE);
         limit_queue(vdev, VIRTIO_PERF_VQ_CPU(pair), CPUQ_SIZE);
     }
+    limit_queue(vdev, VIRTIO_PERF_VQ_AGENT_CALL(pairs), CALLQ_SIZE);
+    limit_queue(vdev, VIRTIO_PERF_VQ_AGENT_NOTICE(pairs), NOTICEQ_SIZE);
+}
+
+static int virtio_perf_validate_features(VirtIODevice *vdev)
+{
+    virtio_perf_limit_queues(VIRTIO_PERF(vdev));
     return 0;
 }
 

@@ -367,6 +367,16 @@ static void test_damaged_queue(PerfVm *vm)
     }
 }
 
+static void test_no_driver(PerfVm *vm)
+{
+    qvirtio_reset(vm->vdev);
+    migrate(vm, plain);
+    perf_start_driver(vm);
+    perf_attach_all(vm);
+    perf_new_counter(vm, VCPU_EVENT(CLOCK, 0));
+    g_assert_cmpuint(perf_count_descriptors(vm), ==, PERF_VCPUS);
+}
+
 static GByteArray *read_compressed(const char *path)
 {
     g_autofree char *command = g_strconcat("gzip -dc ", path, NULL);
@@ -422,6 +432,7 @@ void perf_add_migration_tests(void)
                   (PerfSetup) {
         PERF_ALLOW_ALL "[limits]\nrequests-per-second = 4\n"
     });
+    perf_add_test("migration/no-driver", test_no_driver, plain);
     perf_add_test("migration/failed", test_failed, spinning);
     perf_add_test("migration/snapshot", test_snapshot, spinning);
     perf_add_test("migration/damaged", test_damaged, plain);
