@@ -157,9 +157,9 @@ def module(kernel: Kernel) -> Path:
 def module_warnings(kernel: Kernel) -> list[str]:
     """Those that -Werror lets pass, such as objtool's and modpost's."""
     log = (module(kernel).parents[1] / BUILD_LOG).read_text()
-    # The build root has one compiler for all kernels.
+    # The build root has one set of tools for all kernels.
     return [
         line
         for line in log.splitlines()
-        if "warning:" in line.lower() and "the compiler differs" not in line
+        if "warning:" in line.lower() and "differs from the one used" not in line
     ]
