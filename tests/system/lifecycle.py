@@ -21,7 +21,8 @@ EVENT = "-e virtio_perf/vcpu_clock/ -c 2000000"
 SLOT = "slot0"
 CPUS = (0, 1)
 TROUBLE = re.compile(
-    r"virtio_perf(?!.*taint)|NMI|irq handler|nobody cared|[Ss]purious (?!LAPIC timer)|unexpected IRQ"
+    r"virtio_perf(?!.*taint)|NMI|irq handler|nobody cared|unexpected IRQ"
+    r"|[Ss]purious (?!LAPIC timer)"
 )
 
 

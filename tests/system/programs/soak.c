@@ -125,8 +125,8 @@ static Reading read_event(struct Event *event)
         FAIL("read: %s", strerror(errno));
     }
     if (now->value < last.value || now->running > now->enabled) {
-        FAIL("from %" PRIu64 " to %" PRIu64 ", in %" PRIu64 " of %" PRIu64 " ns",
-             last.value, now->value, now->running, now->enabled);
+        FAIL("from %" PRIu64 " to %" PRIu64 ", in %" PRIu64 " of %" PRIu64
+             " ns", last.value, now->value, now->running, now->enabled);
     }
     return (Reading) { now->value - last.value, now->enabled - last.enabled,
                        now->running - last.running };
