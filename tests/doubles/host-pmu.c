@@ -5,7 +5,8 @@
  *
  * HOST_PMU_LOG=FILE
  *     Appends a line of NAME=VALUE words for each call: the attr as the caller
- *     gave it, and errno, which is 0 on success.
+ *     gave it, and errno, which is 0 on success. The call then waits while
+ *     another process has FILE locked with flock().
  * HOST_PMU_MEDIATED=1
  *     Hardware events that count the guest fail with EBUSY, as they do while a
  *     VM with a mediated PMU runs. A larger number is the errno to use instead.
@@ -35,6 +36,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -224,6 +226,8 @@ static void log_call(const Call *call, int error)
     if (write(log_fd, line, length) != length) {
         abort();
     }
+    TEMP_FAILURE_RETRY(flock(log_fd, LOCK_SH));
+    flock(log_fd, LOCK_UN);
 }
 
 static int perf_event_open(const Call *call)

@@ -1,8 +1,10 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 /* qtests for virtio-perf: creating the device, its requestq, and reset. */
 #include "qemu/osdep.h"
+#include <sys/file.h>
 
 #include "qemu/bitops.h"
+#include "qobject/qdict.h"
 #include "virtio-perf-util.h"
 
 #define CONFIG(field) offsetof(struct virtio_perf_config, field)
@@ -279,6 +281,46 @@ static void test_reset_with_requests_pending(PerfVm *vm)
     }
 }
 
+static void test_reload_with_a_request_in_flight(PerfVm *vm)
+{
+    g_autofree char *log = g_build_filename(vm->directory, "pmu.log", NULL);
+    g_autofree char *policy = g_build_filename(vm->directory, "new.conf", NULL);
+    PerfRequest request = { .op = VIRTIO_PERF_OP_OPEN, .payload = { 0 } };
+    PerfBuffer chain[] = {
+        { vm->request_buffer, sizeof(request) },
+        { vm->response_buffer, sizeof(PerfResponse), true },
+        { 0 }
+    };
+    int hold = open(log, O_RDONLY);
+    g_autoptr(QDict) reply = NULL;
+    unsigned calls;
+
+    g_assert_true(g_file_set_contents(policy, "[events]\nallow = cycles\n", -1,
+                                      NULL));
+    assert_status(perf_list(vm), OK);
+    calls = perf_count_lines(vm, "pmu.log", "*");
+    g_assert_no_errno(flock(hold, LOCK_EX));
+    request.open = VCPU_EVENT(CLOCK, 0);
+    qtest_memwrite(vm->qts, vm->request_buffer, &request, sizeof(request));
+    perf_submit(vm, VIRTIO_PERF_VQ_REQUEST, chain);
+    WAIT_UNTIL(perf_count_lines(vm, "pmu.log", "*") > calls);
+
+    qtest_qmp_send(vm->qts, "{'execute': 'virtio-perf-load-policy', "
+                   "'arguments': {'file': %s}}", policy);
+    /* Each of these needs the BQL. */
+    for (unsigned i = 0; i < 200; i++) {
+        assert_status(perf_arm(vm, 0, 0), OK);
+        g_usleep(500);
+    }
+    close(hold);
+
+    reply = qtest_qmp_receive(vm->qts);
+    g_assert_true(qdict_haskey(reply, "return"));
+    g_assert_cmpuint(perf_reading(vm, 0, 0).state, ==,
+                     VIRTIO_PERF_STATE_STOPPED);
+    g_assert_cmpuint(perf_count_descriptors(vm), ==, 0);
+}
+
 int main(int argc, char **argv)
 {
     const PerfSetup plain = { 0 }, spinning = { .spin = true };
@@ -327,6 +369,9 @@ int main(int argc, char **argv)
     perf_add_test("reset/system", test_system_reset, spinning);
     perf_add_test("reset/requests-pending", test_reset_with_requests_pending,
                   plain);
+    perf_add_test("reload/request-in-flight",
+                  test_reload_with_a_request_in_flight,
+                  (PerfSetup) { .pmu = true });
 
     perf_add_agent_tests();
     perf_add_counting_tests();
