@@ -1,13 +1,16 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
 """patches/libvirt, by libvirt's own tests."""
 
+import re
+
 import pytest
 
 from rig import libvirt
 from rig.steps import run
 
 XML_TESTS = """
-    domaincapstest genericxml2xmltest qemuhotplugtest qemusecuritytest qemuxmlconftest virschematest
+    domaincapstest genericxml2xmltest qemuhotplugtest qemusecuritytest
+    qemuxmlconftest virschematest
 """.split()
 MOCKS = """
     domaincapsmock qemucpumock qemuhotplugmock qemuxml2argvmock virhostdevmock virnumamock virpcimock
@@ -51,7 +54,10 @@ def test_git_am_applies_it(suite, tmp_path):
     libvirt.unpack(suite, tree)
     git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.org", "-c", "gc.auto=0"]
     run(*git, "init", cwd=tree)
-    run(*git, "add", "docs", "src", "tests/*.c", "tests/virt-aa-helper-test", cwd=tree)
+    # Only the files that the series changes: the rest would take long to add.
+    text = "".join(patch.read_text() for patch in libvirt.series())
+    changed = {tree / name for name in re.findall(r"^--- a/(\S+)", text, re.MULTILINE)}
+    run(*git, "add", *changed, cwd=tree)
     run(*git, "commit", "--message=Debian", cwd=tree)
     run(*git, "am", "--whitespace=error", *libvirt.series(), cwd=tree)
     assert int(run(*git, "rev-list", "--count", "HEAD", cwd=tree)) == 1 + len(libvirt.series())

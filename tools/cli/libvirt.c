@@ -11,11 +11,14 @@
 static char *uri;
 static gboolean dry_run;
 
-#define COMMON_OPTIONS \
-    { "connect", 'c', 0, G_OPTION_ARG_STRING, &uri, \
-      "The libvirt to connect to, as for virsh", "URI" }, \
-    { "dry-run", 'n', 0, G_OPTION_ARG_NONE, &dry_run, \
-      "Print the new XML, and change nothing" }
+static const GOptionEntry connect_option = {
+    "connect", 'c', 0, G_OPTION_ARG_STRING, &uri,
+    "The libvirt to connect to, as for virsh", "URI"
+};
+static const GOptionEntry dry_run_option = {
+    "dry-run", 'n', 0, G_OPTION_ARG_NONE, &dry_run,
+    "Print the new XML, and change nothing"
+};
 
 /* The program's run path leads to the plugin. */
 static LibvirtEditDomain *load_plugin(void)
@@ -88,7 +91,8 @@ int cli_libvirt_enable(int argc, char **argv)
           "FILE" },
         { "emulator", 0, 0, G_OPTION_ARG_FILENAME, &given_emulator,
           "A QEMU with the device, instead of the packaged one", "PATH" },
-        COMMON_OPTIONS,
+        connect_option,
+        dry_run_option,
         { NULL }
     };
     g_autofree char *policy = NULL;
@@ -108,7 +112,7 @@ int cli_libvirt_enable(int argc, char **argv)
 
 int cli_libvirt_disable(int argc, char **argv)
 {
-    const GOptionEntry options[] = { COMMON_OPTIONS, { NULL } };
+    const GOptionEntry options[] = { connect_option, dry_run_option, { NULL } };
 
     cli_parse(&argc, &argv, options, 1, 1);
     return run(&(LibvirtEdit) { .domain = argv[1] });

@@ -24,8 +24,8 @@
 #define XML(text) ((const xmlChar *)(text))
 
 struct DomainXml {
-    xmlDoc *document;
-    xmlXPathContext *xpath;
+    xmlDocPtr document;
+    xmlXPathContextPtr xpath;
 };
 
 /*
@@ -143,7 +143,8 @@ char *domain_xml_packaged_emulator(const DomainXml *domain)
 static bool slot_is_taken(const DomainXml *domain, unsigned slot)
 {
     g_autofree char *path = g_strdup_printf(
-        "/domain/devices/*/address[@type='pci'][@bus='0x00'][@slot='0x%02x']",
+        "/domain/devices/node()/address"
+        "[@type='pci'][@bus='0x00'][@slot='0x%02x']",
         slot);
 
     return find(domain, path);
