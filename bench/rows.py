@@ -54,7 +54,7 @@ ROWS = (
         goal=8,
         workload="command",
         events=0,
-        size=4,
+        size=2,
         command="perf bench sched messaging --group 1 --nr_loops 20",
         under="stat",
     ),
