@@ -11,7 +11,7 @@ from rig import images
 from rig.arch import ARM64, NATIVE
 from rig.options import DEFAULT_KERNEL
 from rig.paths import BUILD, SOURCE, STORE
-from rig.steps import run
+from rig.steps import RigError, run
 
 pytestmark = pytest.mark.skipif(not (SOURCE / ".git").is_dir(), reason="this is no git clone")
 
@@ -19,7 +19,9 @@ DEMO_TIMEOUT = 3600
 
 
 def _clone(target):
-    run("git", "clone", "--upload-pack=git -c safe.directory=* upload-pack", f"file://{SOURCE}", target)
+    # We are root, and the checkout may be a user's.
+    server = "--upload-pack=git -c 'safe.directory=*' upload-pack"
+    run("git", "clone", server, f"file://{SOURCE}", target)
 
 
 def test_demo_as_an_ordinary_user_with_sudo():
@@ -27,7 +29,7 @@ def test_demo_as_an_ordinary_user_with_sudo():
     images.for_host(ARM64, DEFAULT_KERNEL, [])
     images.for_guest(ARM64, DEFAULT_KERNEL, [], with_module=True)
 
-    with roots.Root(roots.with_packages(roots.minimal(), ["sudo", "python3"])) as root:
+    with roots.Root(roots.with_packages(roots.minimal(), ["sudo", "passwd", "python3"])) as root:
         home = root.path / "home/tester"
         root.run("useradd --create-home tester")
         root.write("/etc/sudoers.d/tester", "tester ALL=(ALL) NOPASSWD: ALL\n", mode=0o440)
@@ -41,6 +43,7 @@ def test_demo_as_an_ordinary_user_with_sudo():
 
         script = "cd 'my projects/virtio perf' && ./dev demo --host emulated"
         output = root.run(["su", "--login", "tester", "-c", script], timeout=DEMO_TIMEOUT).stdout
+        print(output)
         assert root.run("find /home/tester/my* ! -user tester").stdout == ""
     assert int(re.search(r"(\d+) +instructions:u", output)[1]) > 1_000_000_000
     assert re.search(r"9\d\.\d\d% +xz +liblzma", output)
@@ -57,7 +60,9 @@ def test_meson_install_gives_working_tools(tmp_path):
     cli, broker = prefix / "bin/virtio-perf", prefix / "sbin/virtio-perf-broker"
     policy = prefix / "share/virtio-perf/policies/cache-studies.conf"
     assert "LLC-loads" in run(cli, "policy", "check", policy)
-    assert "--dry-run" in run(cli, "libvirt", "enable", "--help")
+    with pytest.raises(RigError, match="no such domain"):
+        run(cli, "libvirt", "disable", "--connect=test:///default", "absent")
     assert run(broker, "--version").startswith("virtio-perf-broker ")
-    assert f'ExecStart="{broker}"' in (prefix / "lib/systemd/system/virtio-perf-broker.service").read_text()
+    unit = prefix / "lib/systemd/system/virtio-perf-broker.service"
+    assert f'ExecStart="{broker}"' in unit.read_text()
     assert (prefix / "share/man/man1/virtio-perf.1").exists()
