@@ -13,6 +13,8 @@ from rig.steps import run
 SLOW = 1200
 SYSTEMD_ARGUMENTS = [
     "rig_init=/usr/lib/systemd/systemd",
+    # A loaded machine spoils the TSC's calibration, and systemd would then time out.
+    "clocksource=hpet",
     "systemd.condition_needs_update=no",
     "systemd.condition_first_boot=no",
     "systemd.default_timeout_start_sec=900",
