@@ -37,14 +37,16 @@ def test_libvirt_after_us_may_use_the_broker(debs):
 
 def test_dkms_builds_and_signs_the_module(guest_root):
     release = guest_root.run("ls /usr/lib/modules").stdout.strip()
-    assert re.search(rf"virtio-perf/.*{re.escape(release)}.*: installed", guest_root.run("dkms status").stdout)
+    status = guest_root.run("dkms status").stdout
+    assert re.search(rf"virtio-perf/.*{re.escape(release)}.*: installed", status)
     info = guest_root.run(["modinfo", "-k", release, "virtio_perf"]).stdout
     assert re.search(r"^alias: +virtio:d0000003F", info, re.MULTILINE)
     assert re.search(r"^signer: +DKMS module signing key", info, re.MULTILINE)
 
 
 def test_purge_leaves_nothing(debs):
-    layers = roots.with_dependencies(roots.with_packages(roots.bootable(), roots.LIBVIRT), debs.values())
+    with_libvirt = roots.with_packages(roots.bootable(), roots.LIBVIRT)
+    layers = roots.with_dependencies(with_libvirt, debs.values())
     with roots.Root(layers) as root:
         root.apt("install", *root.add_debs(debs.values()))
         assert "/usr/bin/virtio-perf" in root.changed_files()
@@ -118,7 +120,8 @@ def _all_commands(root, *start):
     """Walk the completions down to the words after which there are options."""
     if start and _complete(root, *start, "--h"):
         return [start]
-    return [found for word in _complete(root, *start, "") for found in _all_commands(root, *start, word)]
+    next_words = _complete(root, *start, "")
+    return [found for word in next_words for found in _all_commands(root, *start, word)]
 
 
 def test_man_page_and_completion_have_every_command_and_option(host_root):
@@ -135,10 +138,11 @@ def test_man_page_and_completion_have_every_command_and_option(host_root):
         assert [option for option in options - {"--help"} if option not in section] == []
 
 
-def test_brokers_man_page_has_every_option(host_root):
-    options = _options(host_root, "virtio-perf-broker") - {"--help"}
-    page = _man_page(host_root, "virtio-perf-broker")
-    assert "--socket" in options
+@pytest.mark.parametrize("service", ["virtio-perf-agent", "virtio-perf-broker"])
+def test_services_man_page_has_every_option(guest_root, service):
+    options = _options(guest_root, service) - {"--help"}
+    page = _man_page(guest_root, service)
+    assert "--version" in options
     assert [option for option in options if option not in page] == []
 
 
