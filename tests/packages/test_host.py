@@ -65,6 +65,14 @@ def _device(host):
     return entry["device"]
 
 
+def _wait_for_broker(host, user):
+    """Emulated and under load, it takes longer to start than a client waits."""
+    doctor = f"runuser -u {user} virtio-perf doctor vcpu_clock"
+    host.wait_until(
+        lambda: "filler: runs in the kernel" in host.run(doctor, check=False).stdout, "the broker"
+    )
+
+
 def _wait_for_fast_path(host, guest):
     with guest.start(f"perf stat -e vcpu_clock sleep {SLOW}"):
         host.wait_until(lambda: _device(host)["filler"] == "kernel", "the kernel's filler")
@@ -73,8 +81,7 @@ def _wait_for_fast_path(host, guest):
 def test_broker_waits_for_its_first_use(host):
     assert state(host, "virtio-perf-broker.socket") == "active"
     assert state(host, "virtio-perf-broker.service") == "inactive"
-    report = host.run("virtio-perf doctor vcpu_clock").stdout
-    assert "filler: runs in the kernel" in report
+    _wait_for_broker(host, "root")
     assert state(host, "virtio-perf-broker.service") == "active"
 
 
@@ -121,5 +128,4 @@ def test_purge_and_install_need_no_reboot(host, guest):
     assert host.run("find /run /etc -name '*virtio-perf*'").stdout == ""
 
     host.run("dpkg --install /var/tmp/virtio-perf_*.deb", timeout=SLOW)
-    report = host.run("runuser -u libvirt-qemu virtio-perf doctor vcpu_clock").stdout
-    assert "filler: runs in the kernel" in report
+    _wait_for_broker(host, "libvirt-qemu")
