@@ -7,6 +7,12 @@ fuzz_targets = {
              'dependencies': broker_core_dependencies},
   'policy': {},
   'requests': {'link_args': ['-Wl,--wrap=vperf_host_open,--wrap=vperf_host_probe']},
+  'trace': {
+    'sources': [trace_readers, files('../../tools/cli/agent-client.c', '../../tools/cli/member.c',
+                                     '../../tools/cli/print.c')],
+    'include_directories': include_directories('../../guest', '../../tools/cli'),
+    'dependencies': dependency('json-glib-1.0'),
+  },
 }
 
 sanitizers = ['-fsanitize=address,undefined', '-fno-sanitize-recover=all']

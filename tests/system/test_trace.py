@@ -185,6 +185,7 @@ NARROW = (
         (NARROW, "-e sched_switch -f nothing==1", "does not fit sched:sched_switch: Field not"),
         (NARROW, "-e sched_switch -b 65", "buffer-kb can be 8 to 64"),
     ],
+    ids=lambda value: "narrow" if value == NARROW else None,
 )
 def test_the_guests_admin_decides(host, guest, out, consent, options, message):
     guest.run(["mv", CONSENT, "/tmp/agent.conf"])
