@@ -59,7 +59,7 @@ def _fields(peer: str, costs: dict[str, Cost | str]) -> dict[str, object]:
     return {**asdict(cost), "times_cheaper": _times_cheaper(peer, costs)}
 
 
-def as_json(results: Results, host: str) -> str:
+def as_json(results: Results, host: str, **more: object) -> str:
     rows = [
         {
             "name": row.name,
@@ -69,4 +69,4 @@ def as_json(results: Results, host: str) -> str:
         }
         for row, costs in results.items()
     ]
-    return json.dumps({"host": host, "unit": UNITS[host], "rows": rows}, indent=2)
+    return json.dumps({"host": host, "unit": UNITS[host], "rows": rows, **more}, indent=2)

@@ -11,7 +11,7 @@ from dataclasses import asdict
 from fnmatch import fnmatch
 from pathlib import Path
 
-from bench import chart, report, scale, top
+from bench import chart, report, scale, top, tracing
 from bench.measure import Subject
 from bench.rows import ROWS, Row
 
@@ -73,6 +73,12 @@ def _show_scale(arguments: argparse.Namespace) -> int:
     return 0
 
 
+def _show_tracing(arguments: argparse.Namespace) -> int:
+    figures = tracing.measure()
+    print(json.dumps(asdict(figures), indent=2) if arguments.json else tracing.as_table(figures))
+    return 0
+
+
 def main(arguments: argparse.Namespace) -> int:
     if arguments.scale:
         return _show_scale(arguments)
@@ -80,6 +86,8 @@ def main(arguments: argparse.Namespace) -> int:
         costs = top.measure()
         print(json.dumps(costs, indent=2) if arguments.json else top.as_table(costs))
         return 0
+    if arguments.tracing:
+        return _show_tracing(arguments)
     if arguments.list:
         print(*(f"{row.name:<18}{row.title}" for row in ROWS), sep="\n")
         print(f"\nPeers: {', '.join(PEERS)}")
@@ -100,7 +108,15 @@ def main(arguments: argparse.Namespace) -> int:
                 for costs in results.values():
                     costs.setdefault(peer, str(error).splitlines()[0])
 
-    print((report.as_json if arguments.json else report.as_table)(results, arguments.host))
+    is_whole = arguments.host == "emulated" and not (arguments.rows or arguments.peers)
+    traced = tracing.measure() if is_whole else None
+    if arguments.json:
+        more = {"tracing": asdict(traced)} if traced else {}
+        print(report.as_json(results, arguments.host, **more))
+    else:
+        print(report.as_table(results, arguments.host))
+        if traced:
+            print(f"\n{tracing.as_table(traced)}")
     if arguments.chart:
         Path(arguments.chart).write_text(chart.as_svg(results, arguments.host))
     failed = any(isinstance(cost, str) for costs in results.values() for cost in costs.values())
