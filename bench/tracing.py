@@ -2,7 +2,8 @@
 """virtio-perf trace and trace-cmd, beside a ring buffer that nobody reads.
 
 The peer should be trace-cmd agent, but that of Debian 13 (3.3.1) reads its
-request after freeing it, and aborts. trace-cmd record has the same reader.
+request after freeing it, and never starts. trace-cmd record has the same
+reader.
 """
 
 from __future__ import annotations

@@ -14,7 +14,8 @@ static bool check_section(const VPerfSection *section, GError **error)
                                  section->kind->word);
     }
     return vperf_section_flag(section, "allow", &allowed, error) &&
-           (!section->kind->parse || section->kind->parse(NULL, section, error));
+           (!section->kind->parse ||
+            section->kind->parse(NULL, section, error));
 }
 
 static GPtrArray *read_sections(const char *path,

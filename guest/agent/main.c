@@ -149,9 +149,8 @@ static void serve(const char *consent_path)
     while (!told_to_exit(agent.fds[STREAMS].fd)) {
         reap(&agent, WNOHANG);
         open_streams(&agent);
-        if (poll(agent.fds, STREAMS + 1, agent.open_error ? RETRY_MS : -1) < 0) {
-            continue;
-        }
+        TEMP_FAILURE_RETRY(poll(agent.fds, STREAMS + 1,
+                                agent.open_error ? RETRY_MS : -1));
         for (unsigned i = 0; i < STREAMS; i++) {
             if (agent.fds[i].revents) {
                 start_session(&agent, i);

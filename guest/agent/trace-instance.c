@@ -144,7 +144,8 @@ static bool enable_event(TraceInstance *instance, const VPerfSection *consent,
 static void find_events(TraceInstance *instance, const char *system,
                         const char *name, glob_t *found)
 {
-    g_autofree char *file = g_strdup_printf("events/%s/%s/enable", system, name);
+    g_autofree char *file =
+        g_strdup_printf("events/%s/%s/enable", system, name);
     char *pattern = tracefs_instance_get_file(instance->tracefs, file);
 
     if (pattern) {

@@ -43,11 +43,12 @@ static void feed(TraceSource *source, const uint8_t *data, size_t size)
     g_autoptr(AgentClient) client = NULL;
     g_autoptr(GError) error = NULL;
     g_autofree char *summary = NULL;
+    AgentState state = AGENT_RUNNING;
 
     g_assert_cmpuint(trace_write_at(fd, data, size, 0), ==, size);
     client = agent_client_new(fd, 0, "trace", NULL, NULL);
-    while (agent_client_receive(client, trace_source_take, source, &error) ==
-           AGENT_RUNNING) {
+    while (state == AGENT_RUNNING) {
+        state = agent_client_receive(client, trace_source_take, source, &error);
     }
     if (source->output->tick) {
         source->output->tick(source->output);

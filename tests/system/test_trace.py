@@ -70,7 +70,7 @@ def test_events_decode_as_in_the_guest(host, guest, out):
 
     def lines(path):
         """From the script's start to its sleep: the two traces begin and end apart."""
-        span = re.search(rf"(?s)filename=\S+/sh pid={pid} .*-{pid} [^\n]*_wakeup.*?\n", report(path))
+        span = re.search(rf"(?s)/sh pid={pid} .*-{pid} [^\n]*_wakeup.*?\n", report(path))
         return re.findall(rf"-{pid} +(\[\d+\]).*?\d+\.\d+: (.*)", span[0])
 
     own = lines(out.with_name("own.dat"))
@@ -138,7 +138,7 @@ def test_functions_and_fields_print_live(host, guest):
     options = ["--live", "-l", "ksys_l*seek", "-e", "sched_process_exec", *SEEKS]
     text = host.run(trace(guest, *options, command=seeks(3))).stdout
     assert re.search(r"sched_process_exec: filename=/usr/bin/virtio-perf-workload pid=\d+", text)
-    calls = re.findall(r"virtio-perf-wor-\d+ .*: (?:sys_enter_lseek: .* (offset=\d)|.* (ip=\w+))", text)
+    calls = re.findall(r"perf-wor-\d+ .*: (?:sys_enter_lseek: .* (offset=\d)|.* (ip=\w+))", text)
     assert ["".join(call) for call in calls] == [
         word for n in range(3) for word in (f"offset={n}", "ip=ksys_lseek")
     ]

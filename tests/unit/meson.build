@@ -36,6 +36,7 @@ test('monitor', executable('test-monitor', 'test-monitor.c',
 test('tracepoint', executable('test-tracepoint', 'test-tracepoint.c', broker_encoder,
                               include_directories: broker_includes,
                               dependencies: [vperf, broker_core_dependencies]),
+     protocol: 'tap')
 
 test('trace', executable('test-trace', 'test-trace.c', '../../tools/cli/trace/page.c',
                          '../../tools/cli/trace/timeline.c',

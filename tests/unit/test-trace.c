@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
-/* virtio-perf trace: the bound on a guest's clock, and the records of a page. */
+/* virtio-perf trace: the bound on a guest's clock, and a page's records. */
 #include <math.h>
 #include <stdlib.h>
 
@@ -23,7 +23,8 @@ static void add(Timeline *timeline, int64_t guest_ns, int64_t host_ns)
     g_assert_true(timeline_add(timeline, &sample, NULL));
 }
 
-static void assert_bound_holds(const Timeline *timeline, int seconds, GRand *rand)
+static void assert_bound_holds(const Timeline *timeline, int seconds,
+                               GRand *rand)
 {
     for (int i = 0; i < 10000; i++) {
         int64_t ns = (int64_t)g_rand_double_range(rand, 0, seconds * 1e9);
@@ -66,7 +67,8 @@ static void test_pause_widens_bound(void)
     add(&timeline, SECOND, SECOND);
     add(&timeline, 2 * SECOND, 9 * SECOND);
     g_assert_cmpuint(timeline_error_ns(&timeline, false), >=, 7 * SECOND);
-    g_assert_false(timeline_add(&timeline, &(VPerfClockFrame) { SECOND }, NULL));
+    g_assert_false(timeline_add(&timeline, &(VPerfClockFrame) { SECOND },
+                                NULL));
     timeline_clear(&timeline);
 }
 

@@ -184,8 +184,8 @@ static uint64_t gather_pages(TraceOutput *output, TraceSource *source)
         extent->offset = end;
         if (!move(file->spools[cpu], file->fd, extent)) {
             /* Another program has taken the room. The other CPUs can stay. */
-            g_autofree char *what = g_strdup_printf("the events of CPU %u to %s",
-                                                    cpu, file->path);
+            g_autofree char *what =
+                g_strdup_printf("the events of CPU %u to %s", cpu, file->path);
 
             g_clear_error(&output->error);
             trace_output_fail(output, what);

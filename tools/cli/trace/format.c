@@ -60,8 +60,9 @@ static bool parse_field(char *line, TraceField *field)
         number_after(bracket, "[", &count);
         *bracket = '\0';
     }
-    for (name = line + strlen(line);
-         name > line && strchr(NAME_CHARACTERS, name[-1]); name--) {
+    name = line + strlen(line);
+    while (name > line && strchr(NAME_CHARACTERS, name[-1])) {
+        name--;
     }
     if (!is_name(name)) {
         return false;

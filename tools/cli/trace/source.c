@@ -66,7 +66,8 @@ static bool check_limit(size_t size, size_t limit, const char *what,
                         GError **error)
 {
     return size <= limit ||
-           vperf_agent_fail(error, "its %s are over %zu MiB", what, limit / MIB);
+           vperf_agent_fail(error, "its %s are over %zu MiB", what,
+                            limit / MIB);
 }
 
 static bool take_text(GString *text, const VPerfFrame *frame, size_t limit,
@@ -87,7 +88,8 @@ static bool take_machine(TraceSource *source, const VPerfFrame *frame,
     if (!vperf_frame_get(frame, &machine, sizeof(machine), error)) {
         return false;
     }
-    if (machine.page_size < MIN_PAGE_SIZE || machine.page_size > MAX_PAGE_SIZE ||
+    if (machine.page_size < MIN_PAGE_SIZE ||
+        machine.page_size > MAX_PAGE_SIZE ||
         machine.page_size & (machine.page_size - 1) ||
         !machine.cpus || machine.cpus > TRACE_MAX_CPUS) {
         return vperf_agent_fail(error, "it claims %u CPUs, and pages of %u "
