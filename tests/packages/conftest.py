@@ -1,8 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
 """What `./dev package` delivers, and systems that have it installed."""
 
-import pytest
 import booting
+import pytest
 import roots
 
 from rig import packages
