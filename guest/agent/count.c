@@ -36,7 +36,8 @@ static bool parse_event(const char *text, CountPlan *plan, GError **error)
 
     if (plan->event_count == VPERF_COUNT_MAX_EVENTS ||
         g_strv_length(words) != 3 ||
-        !g_ascii_string_to_unsigned(words[0], 10, 0, G_MAXUINT32, &type, NULL) ||
+        !g_ascii_string_to_unsigned(words[0], 10, 0, G_MAXUINT32, &type,
+                                    NULL) ||
         !g_ascii_string_to_unsigned(words[1], 10, 0, G_MAXUINT32, &flags,
                                     NULL) ||
         !g_ascii_string_to_unsigned(words[2], 10, 0, G_MAXUINT64, &config,
@@ -65,7 +66,8 @@ static bool parse_request(Count *count, GStrv request, GError **error)
     }
     if (!g_ascii_string_to_unsigned(g_environ_getenv(request, "period") ?: "",
                                     10, VPERF_COUNT_MIN_PERIOD_MS,
-                                    VPERF_COUNT_MAX_PERIOD_MS, &period, error)) {
+                                    VPERF_COUNT_MAX_PERIOD_MS, &period,
+                                    error)) {
         g_prefix_error(error, "the host's period: ");
         return false;
     }
@@ -205,7 +207,8 @@ static bool serve(Count *count, AgentSession *session, GError **error)
     if (!agent_accept(session, error) || !send_report(count, session, error)) {
         return false;
     }
-    while (agent_wait(session, fds, count->fds->len, milliseconds_left(count))) {
+    while (agent_wait(session, fds, count->fds->len,
+                      milliseconds_left(count))) {
         for (unsigned i = 0; i < count->fds->len; i++) {
             if (fds[i].revents) {
                 count_cpu_drain(count->cpus->pdata[i]);

@@ -121,7 +121,7 @@ def test_names_stay_text(emulated_host):
     assert set(NAMES) <= {guest["name"] for guest in json.loads(as_json)["guests"]}
 
     rows = {row["guest"]: row for row in csv.DictReader(io.StringIO(as_csv.stdout))}
-    assert {"<script>", "'=cmd()", "a;b", "a;'=b,\"c\"\\", NAMES[ESCAPES]} <= set(rows)
+    assert {"<script>", "'=cmd()", "a;b", 'a;\'=b,"c"\\', NAMES[ESCAPES]} <= set(rows)
     assert rows["a;b"]["llc_miss_percent"] == "not supported"
     assert "LLC-load-misses / LLC-loads" in as_csv.stderr
 

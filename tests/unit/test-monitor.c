@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
-/* The choice of events on CPUs that no test host has, and the naming of hogs. */
+/* Events on CPUs that no test host has, scaling, and the naming of hogs. */
 #include "monitor/columns.h"
 
 #define SECOND 1000000000ULL

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
-/* Known numbers of system calls, whose tracepoints stand in for cache events. */
+/* System calls whose tracepoints stand in for cache events. */
 #ifndef TESTS_CALLS_H
 #define TESTS_CALLS_H
 

@@ -11,12 +11,6 @@ typedef struct Definition {
     const char *source;
 } Definition;
 
-#define CACHE_LEVEL(key, LEVEL)                                             \
-    { key "_hit_percent", #LEVEL "-HIT%", FORMULA_HITS,                     \
-      ROLE_##LEVEL##_MISSES, ROLE_##LEVEL##_ACCESSES },                     \
-    { key "_miss_percent", #LEVEL "-MISS%", FORMULA_MISSES,                 \
-      ROLE_##LEVEL##_MISSES, ROLE_##LEVEL##_ACCESSES }
-
 static const Definition definitions[] = {
     { "cpu_percent", "CPU%", FORMULA_CPU,
       .source = "sched_switch: all of its threads; 100 is one host CPU" },
@@ -36,10 +30,22 @@ static const Definition definitions[] = {
     { "instructions_per_second", "INSN/s", FORMULA_RATE, ROLE_INSTRUCTIONS,
       ROLES },
     { "ipc", "IPC", FORMULA_RATIO, ROLE_INSTRUCTIONS, ROLE_CYCLES },
-    CACHE_LEVEL("l1d", L1D),
-    CACHE_LEVEL("l1i", L1I),
-    CACHE_LEVEL("l2", L2),
-    CACHE_LEVEL("llc", LLC),
+    { "l1d_hit_percent", "L1D-HIT%", FORMULA_HITS, ROLE_L1D_MISSES,
+      ROLE_L1D_ACCESSES },
+    { "l1d_miss_percent", "L1D-MISS%", FORMULA_MISSES, ROLE_L1D_MISSES,
+      ROLE_L1D_ACCESSES },
+    { "l1i_hit_percent", "L1I-HIT%", FORMULA_HITS, ROLE_L1I_MISSES,
+      ROLE_L1I_ACCESSES },
+    { "l1i_miss_percent", "L1I-MISS%", FORMULA_MISSES, ROLE_L1I_MISSES,
+      ROLE_L1I_ACCESSES },
+    { "l2_hit_percent", "L2-HIT%", FORMULA_HITS, ROLE_L2_MISSES,
+      ROLE_L2_ACCESSES },
+    { "l2_miss_percent", "L2-MISS%", FORMULA_MISSES, ROLE_L2_MISSES,
+      ROLE_L2_ACCESSES },
+    { "llc_hit_percent", "LLC-HIT%", FORMULA_HITS, ROLE_LLC_MISSES,
+      ROLE_LLC_ACCESSES },
+    { "llc_miss_percent", "LLC-MISS%", FORMULA_MISSES, ROLE_LLC_MISSES,
+      ROLE_LLC_ACCESSES },
     { "memory_accesses_per_second", "MEM/s", FORMULA_RATE, ROLE_MEMORY_READS,
       ROLE_MEMORY_WRITES },
 };

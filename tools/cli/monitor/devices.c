@@ -5,7 +5,7 @@
 #include "devices.h"
 
 #define TICK_SECONDS 3
-/* Without a new QEMU, only a reloaded policy or a hot-plugged device is news. */
+/* Without a new QEMU, only a reloaded policy or a new device is news. */
 #define QUIET_TICKS 10
 /* A new QEMU may not have made its device by the first. */
 #define EAGER_TICKS 2

@@ -174,7 +174,8 @@ static int find_role(const char *name, GError **error)
         g_string_append_printf(all, "%s%s", role ? ", " : "", role_names[role]);
     }
     g_set_error(error, G_OPTION_ERROR, G_OPTION_ERROR_BAD_VALUE,
-                "\"%s\" is no role of an event; choose from %s", name, all->str);
+                "\"%s\" is no role of an event; choose from %s", name,
+                all->str);
     return -1;
 }
 

@@ -35,12 +35,6 @@ static Report *update(Exporter *exporter)
     return report;
 }
 
-static gboolean update_unasked(void *exporter)
-{
-    report_free(update(exporter));
-    return G_SOURCE_CONTINUE;
-}
-
 static enum MHD_Result reply(struct MHD_Connection *connection, unsigned status,
                              const char *text)
 {
@@ -103,6 +97,13 @@ static gboolean server_ready(int fd, GIOCondition condition, void *exporter)
     return run_server(exporter);
 }
 
+static gboolean update_unasked(void *exporter)
+{
+    report_free(update(exporter));
+    /* Once it has been full, the server listens again only when it is run. */
+    return run_server(exporter);
+}
+
 /* Only numbers: to listen beyond this host, the operator has to say where. */
 static GSocketAddress *parse_address(const char *text)
 {
@@ -138,7 +139,8 @@ static GSocket *listen_on(GSocketAddress *address, GError **error)
 
 static void announce(GSocket *socket)
 {
-    g_autoptr(GSocketAddress) address = g_socket_get_local_address(socket, NULL);
+    g_autoptr(GSocketAddress) address =
+        g_socket_get_local_address(socket, NULL);
     g_autofree char *text =
         g_socket_connectable_to_string(G_SOCKET_CONNECTABLE(address));
 
@@ -177,7 +179,8 @@ int cli_export(int argc, char **argv)
     MonitorOptions options = { .may_be_absent = true };
     g_autofree char *given = NULL;
     const GOptionEntry entries[] = {
-        MONITOR_OPTIONS(options),
+        MONITOR_EVENT_OPTION(options),
+        MONITOR_COUNTERS_OPTION(options),
         { "listen", 'l', 0, G_OPTION_ARG_STRING, &given,
           "Listen there, not on " DEFAULT_ADDRESS, "[ADDRESS:]PORT" },
         { NULL }

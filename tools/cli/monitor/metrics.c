@@ -9,7 +9,7 @@ typedef struct EventTotal {
     bool supported;
     double estimate;
     uint64_t counted;
-    /* CPU time since it last had a counter, which the next count is to cover. */
+    /* CPU time since it last had a counter, for the next count to cover. */
     uint64_t uncovered;
 } EventTotal;
 
@@ -156,7 +156,8 @@ static bool has_kvm_figures(const Series *series)
 static void append_info(const Series *series)
 {
     g_string_append_printf(series->out,
-                           PREFIX "%s{%s,uuid=\"%s\",uid=\"%u\",kvm=\"%s\"} 1\n",
+                           PREFIX "%s{%s,uuid=\"%s\",uid=\"%u\","
+                           "kvm=\"%s\"} 1\n",
                            series->name, series->totals->labels,
                            series->guest->uuid ?: "", series->guest->uid,
                            series->guest->kvm ? "true" : "false");

@@ -14,10 +14,13 @@ typedef struct MonitorOptions {
     bool may_be_absent;     /* it is no error if they do not run yet */
 } MonitorOptions;
 
-#define MONITOR_OPTIONS(options)                                            \
+/* Entries for a command's table of options. */
+#define MONITOR_EVENT_OPTION(options)                                       \
     { "event", 'e', 0, G_OPTION_ARG_STRING_ARRAY, &(options).events,        \
       "Count only these events; or with ROLE=, this one for that role",     \
-      "[ROLE=]EVENT,..." },                                                 \
+      "[ROLE=]EVENT,..." }
+
+#define MONITOR_COUNTERS_OPTION(options)                                    \
     { "counters", 0, 0, G_OPTION_ARG_INT, &(options).counters,              \
       "Use at most N hardware counters of each CPU at a time", "N" }
 
@@ -46,7 +49,7 @@ void monitor_follow(Monitor *monitor);
 /* Does so too, then ends the interval and starts the next. */
 Report *monitor_take(Monitor *monitor);
 
-/* The same for the last time: waits briefly for what agents have yet to send. */
+/* The same for the last time: waits briefly for what agents still have. */
 Report *monitor_take_last(Monitor *monitor);
 
 #endif

@@ -39,7 +39,7 @@ void output_csv_heading(GString *out, const Report *report,
                         const GPtrArray *columns);
 void output_csv(GString *out, const Report *report, const GPtrArray *columns);
 
-/* Says why it fails, unless the reader has merely gone. NULL is stdout's path. */
+/* Says why it fails, unless the reader has gone. NULL is stdout's path. */
 bool output_write(const GString *text, FILE *file, const char *path);
 
 #endif

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
-/* One guest's programs, as its agent tells of them. It may lie, about itself. */
+/* One guest's programs, as its agent tells of them. It may lie. */
 #ifndef VPERF_MONITOR_PROGRAMS_H
 #define VPERF_MONITOR_PROGRAMS_H
 

@@ -83,7 +83,7 @@ Report *report_new(const Events *events);
 void report_free(Report *report);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Report, report_free)
 
-/* Call once all causes are in: sorts them, and owns up to what none explains. */
+/* Once all causes are in: sorts them, and adds what none explains. */
 void row_finish_causes(Row *row);
 
 const char *cause_kind_name(CauseKind kind);

@@ -153,7 +153,8 @@ int cli_stat(int argc, char **argv)
     Stat stat = { .interval_ms = NO_INTERVAL };
     MonitorOptions options = {};
     const GOptionEntry entries[] = {
-        MONITOR_OPTIONS(options),
+        MONITOR_EVENT_OPTION(options),
+        MONITOR_COUNTERS_OPTION(options),
         MONITOR_BY_OPTION(options),
         { "interval", 'I', 0, G_OPTION_ARG_INT, &stat.interval_ms,
           "Print every MS milliseconds", "MS" },

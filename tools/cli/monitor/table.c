@@ -119,7 +119,7 @@ void table_heading(GString *out, const Table *table)
     if (table->with_time) {
         g_string_append_printf(out, "%*s ", TIME_WIDTH, "TIME");
     }
-    /* What the kernel vouches for comes first, where no name can displace it. */
+    /* What the kernel vouches for comes first, so no name can displace it. */
     g_string_append_printf(out, "%*s", PID_WIDTH, "PID");
     append_name(out, table, NAME_HEADING);
     for (unsigned i = 0; i < table->columns->len; i++) {

@@ -68,6 +68,12 @@ typedef struct TallyRun {
     TallyCulprit culprit;
 } TallyRun;
 
+typedef struct TallyReading {
+    __u64 count;
+    __u64 enabled;
+    __u64 running;
+} TallyReading;
+
 /* By CPU, and written only there. */
 typedef struct TallyCpu {
     /* Who runs, and what has not been charged to it yet. */
@@ -80,11 +86,7 @@ typedef struct TallyCpu {
     __u64 guest_time_charged;
     __u64 exits;
     __u64 exits_charged;
-    struct {
-        __u64 count;
-        __u64 enabled;
-        __u64 running;
-    } events[TALLY_MAX_EVENTS];
+    TallyReading events[TALLY_MAX_EVENTS];
     __u64 last_run;
     TallyRun runs[TALLY_HISTORY];
 } __attribute__((aligned(64))) TallyCpu;

@@ -199,14 +199,14 @@ static long charge_event(__u32 index, void *opaque)
     const Slice *slice = opaque;
     TallyAccount *account = slice->account;
     __u64 i = index & (TALLY_MAX_EVENTS - 1);
-    __typeof__(slice->cpu->events[0]) *last = &slice->cpu->events[i];
+    TallyReading *last = &slice->cpu->events[i];
     __u64 running;
 
     if (bpf_perf_event_read_value(&events, first + i, &now, sizeof(now))) {
         return 0;
     }
     running = now.running - last->running;
-    /* perf has another clock, which must not make a whole count look partial. */
+    /* perf's own clock must not make a whole count look partial. */
     if (running > slice->length ||
         (running && !taking_turns && running == now.enabled - last->enabled)) {
         running = slice->length;
@@ -355,7 +355,7 @@ int vperf_exit(void *context)
     return 0;
 }
 
-/* tally.c runs this on each busy CPU, since a vCPU may never be switched out. */
+/* tally.c runs this on each busy CPU: a vCPU may never be switched out. */
 SEC("raw_tp")
 int vperf_flush_cpu(void *context)
 {
@@ -380,7 +380,7 @@ static long flush_wait(void *map, const __u32 *tid, TallyThread *thread,
     return 0;
 }
 
-/* And this once, since a vCPU may never be switched in. */
+/* And this once: a vCPU may never be switched in. */
 SEC("raw_tp")
 int vperf_flush_waits(void *context)
 {

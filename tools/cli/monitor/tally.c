@@ -93,7 +93,8 @@ Tally *tally_new(unsigned event_count, GError **error)
                     g_strerror(errno),
                     errno == EPERM ? "run as root" :
                     "the host needs Linux 6.1 or later with BPF and "
-                    "CONFIG_DEBUG_INFO_BTF (G_MESSAGES_DEBUG=libbpf says more)");
+                    "CONFIG_DEBUG_INFO_BTF (G_MESSAGES_DEBUG=libbpf says "
+                    "more)");
         tally_free(tally);
         return NULL;
     }

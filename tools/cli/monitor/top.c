@@ -205,9 +205,10 @@ static void draw(Top *top)
                 is_table && i == LINE_VERDICT ? A_BOLD : A_NORMAL);
         /* What wraps is wiped by the next line, even an empty one. */
         move(i, 0);
-        clrtobot();
+        clrtoeol();
         addstr(lines[i]);
     }
+    clrtobot();
     refresh();
 }
 
@@ -323,7 +324,8 @@ int cli_top(int argc, char **argv)
     Top top = { .delay = DEFAULT_DELAY };
     MonitorOptions options = {};
     const GOptionEntry entries[] = {
-        MONITOR_OPTIONS(options),
+        MONITOR_EVENT_OPTION(options),
+        MONITOR_COUNTERS_OPTION(options),
         MONITOR_BY_OPTION(options),
         { "delay", 'd', 0, G_OPTION_ARG_DOUBLE, &top.delay,
           "Update every SECONDS, not every 2", "SECONDS" },

@@ -103,10 +103,11 @@ bool vms_check_wanted(const Vms *vms, char *const *wanted)
     bool complete = true;
 
     for (; *wanted; wanted++) {
+        char *only[] = { *wanted, NULL };
         bool found = false;
 
         for (unsigned i = 0; i < list->len && !found; i++) {
-            found = vm_is_wanted(list->pdata[i], (char *[]) { *wanted, NULL });
+            found = vm_is_wanted(list->pdata[i], only);
         }
         if (!found) {
             cli_error("no running QEMU is called \"%s\"; give its -name, its "
