@@ -1,12 +1,38 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
-"""stat on several CPUs, and on the oldest and newest Linux."""
+"""stat while a guest migrates, on several CPUs, and on the oldest and newest Linux."""
+
+import json
 
 import pytest
-from monitoring import simulated, stat, waits
+from monitoring import STAT, simulated, stat, waits
 from perf_tool import WORKLOAD
 from pytest import approx
 
 from rig.hosts import start_host
+
+
+def test_a_guest_that_migrates(cleanup):
+    host = cleanup(start_host("emulated"))
+    guest = host.start_guest("mover", memory_mib=256, agent=True)
+    source = guest.qemu_pid
+    with simulated(host, ["-name", "steady", "-vcpu-load", "1000", "-period", "20000"]):
+        counting = cleanup(host.start([*STAT, "--by=program", "--json", "-I", "500"]))
+        counting.wait_for_output('"programs"')
+        guest.migrate()
+        destination = guest.qemu_pid
+
+        def rows():
+            lines = counting.stdout.split("\n")[:-1]
+            return [row for line in lines for row in json.loads(line)["guests"]]
+
+        def is_split_again():
+            return any(row["pid"] == destination and "programs" in row for row in rows())
+
+        host.wait_until(is_split_again, "programs on the destination")
+        seen = rows()
+    assert [row["ended"] for row in seen if row["pid"] == source][-1]
+    steady = [row for row in seen if row["name"] == "steady"]
+    assert sum(row["cpu_percent"] for row in steady) / len(steady) == approx(5, abs=0.5)
 
 
 @pytest.mark.parametrize("kernel", ["6.1", "7.3"])
