@@ -13,8 +13,8 @@ XML_TESTS = """
     qemuxmlconftest virschematest
 """.split()
 MOCKS = """
-    domaincapsmock qemucpumock qemuhotplugmock qemuxml2argvmock virhostdevmock virnumamock virpcimock
-    virprocessmock virrandommock
+    domaincapsmock qemucpumock qemuhotplugmock qemuxml2argvmock virhostdevmock virnumamock
+    virpcimock virprocessmock virrandommock
 """.split()
 # They are meant to touch nothing of the machine, and this sees to it.
 CONFINED = """

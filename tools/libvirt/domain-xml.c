@@ -21,11 +21,11 @@
 #define DEVICE_ARG \
     COMMAND_LINE "/qemu:arg[contains(@value, '" DOMAIN_XML_DRIVER "')]"
 
-#define XML(text) ((const xmlChar *)(text))
+#define XML(text) ((const unsigned char *)(text))
 
 struct DomainXml {
-    xmlDocPtr document;
-    xmlXPathContextPtr xpath;
+    xmlDoc *document;
+    xmlXPathContext *xpath;
 };
 
 /*
