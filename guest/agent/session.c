@@ -65,7 +65,7 @@ static bool send_frame(AgentSession *session, VPerfFrameHeader header,
         if (sent < 0 && !await_room(session, error)) {
             return false;
         }
-        for (unsigned i = 0; sent > 0; i++) {
+        for (unsigned i = 0; i < G_N_ELEMENTS(parts) && sent > 0; i++) {
             size_t part = MIN(sent, parts[i].iov_len);
 
             parts[i].iov_base = (char *)parts[i].iov_base + part;

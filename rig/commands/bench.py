@@ -83,8 +83,8 @@ def main(arguments: argparse.Namespace) -> int:
     if arguments.scale:
         return _show_scale(arguments)
     if arguments.top:
-        costs = top.measure()
-        print(json.dumps(costs, indent=2) if arguments.json else top.as_table(costs))
+        shares = top.measure()
+        print(json.dumps(shares, indent=2) if arguments.json else top.as_table(shares))
         return 0
     if arguments.tracing:
         return _show_tracing(arguments)

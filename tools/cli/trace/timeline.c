@@ -74,7 +74,7 @@ bool timeline_add(Timeline *timeline, const VPerfClockFrame *sample,
             timeline->jump_ns = MAX(timeline->jump_ns, step);
         }
     } else {
-        timeline->points = g_new(TimelinePoint, MAX_POINTS);
+        timeline->points = g_new0(TimelinePoint, MAX_POINTS);
     }
     if (timeline->count == MAX_POINTS) {
         timeline_thin(timeline, MAX_POINTS / 2 + 1);
