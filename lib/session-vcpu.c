@@ -149,6 +149,13 @@ int vperf_session_pair_vcpu(VPerfSession *session, unsigned pair)
     return pair < session->config.max_vcpus ? session->pair_vcpus[pair] : -1;
 }
 
+int vperf_session_vcpu_pair(VPerfSession *session, unsigned vcpu)
+{
+    VPERF_LOCK_GUARD(&session->lock);
+
+    return vcpu < session->config.max_vcpus ? session->vcpus[vcpu].pair : -1;
+}
+
 void vperf_session_snapshot(VPerfSession *session, unsigned vcpu)
 {
     VPerfVcpu *it = &session->vcpus[vcpu];

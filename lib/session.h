@@ -130,6 +130,8 @@ uint32_t vperf_session_cpu_request(VPerfSession *session, unsigned pair,
 
 /* The vCPU that a pair is attached to, or -1. */
 int vperf_session_pair_vcpu(VPerfSession *session, unsigned pair);
+/* The reverse. */
+int vperf_session_vcpu_pair(VPerfSession *session, unsigned vcpu);
 
 void vperf_session_snapshot(VPerfSession *session, unsigned vcpu);
 

@@ -19,7 +19,6 @@ bpf_skeleton = generator(
 
 subdir('broker')
 subdir('libvirt')
-subdir('symbols')
 subdir('cli')
 
 install_data('cli/completion.bash', rename: 'virtio-perf',

@@ -15,11 +15,12 @@ agent = executable('virtio-perf-agent',
                      'count.c',
                      'count-cpu.c',
                      'main.c',
+                     'profile.c',
                      'services.c',
                    ),
                    c_args: ['-DVPERF_VERSION="@0@"'.format(meson.project_version()),
                             '-DCONSENT_PATH="@0@"'.format(consent_directory / 'agent.conf')],
-                   dependencies: [agent_core, libtracefs],
+                   dependencies: [agent_core, libtracefs, vperf_symbols],
                    install: true, install_dir: get_option('sbindir'))
 
 configure_file(input: 'virtio-perf-agent.service.in',

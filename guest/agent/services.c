@@ -2,10 +2,12 @@
 /* What the host can ask for. */
 #include "agent.h"
 #include "count.h"
+#include "profile.h"
 #include "trace.h"
 
 const AgentService *const agent_services[] = {
     &count_service,
+    &profile_service,
     &trace_service,
     NULL
 };

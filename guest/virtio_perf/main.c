@@ -166,6 +166,7 @@ static const unsigned int features[] = {
 	VIRTIO_PERF_F_AGENT,
 	VIRTIO_PERF_F_TRACE,
 	VIRTIO_PERF_F_CLOCK,
+	VIRTIO_PERF_F_PROFILE,
 #ifdef CONFIG_X86
 	VIRTIO_PERF_F_NMI,
 #endif

@@ -209,6 +209,9 @@ void vperf_settle(struct vperf_event *ve);
 void vperf_alarm_rang(struct vperf_cpu *cpu, const struct virtio_perf_sample *sample);
 void vperf_set_alarms(struct vperf_cpu *cpu);
 
+/* profile.c */
+void vperf_profile_sampled(const void *record, struct pt_regs *regs);
+
 /* sample.c */
 u64 vperf_wanted_period(const struct vperf_event *ve, const struct vperf_leg *leg);
 u64 vperf_early_margin(const struct vperf_event *ve, const struct vperf_leg *leg);

@@ -234,6 +234,8 @@ static void take_sample(struct vperf_cpu *cpu, const struct vperf_overflow *at)
 	if (is_known(at->sample)) {
 		sample_events(cpu, at);
 		vperf_alarm_rang(cpu, at->sample);
+	} else if (le16_to_cpu(at->sample->type) == VIRTIO_PERF_RECORD_PROFILE) {
+		vperf_profile_sampled(at->sample, at->interrupted);
 	}
 }
 

@@ -52,6 +52,10 @@ extern const VMStateDescription vmstate_virtio_perf_device;
 void virtio_perf_migration_init(VirtIOPerf *vperf);
 void virtio_perf_migration_cleanup(VirtIOPerf *vperf);
 
+/* virtio-perf-profile.c; under KVM, on the vCPU's thread */
+void virtio_perf_profile_listen(CPUState *cpu);
+void virtio_perf_deliver_profile(VirtIOPerf *vperf, CPUState *cpu);
+
 /* virtio-perf-sample.c */
 void virtio_perf_samples_init(VirtIOPerf *vperf);
 void virtio_perf_samples_cleanup(VirtIOPerf *vperf);
@@ -82,6 +86,8 @@ uint32_t virtio_perf_target_doorbell_call(void);
 char *virtio_perf_target_model(void);
 void virtio_perf_target_watch_returns(Notifier *notifier,
                                       bool (*check)(CPUState *cpu));
+/* Makes the next KVM_RUN return at once. For the vCPU's signal handlers. */
+void virtio_perf_target_prevent_entry(CPUState *cpu);
 /* These two run on the vCPU's thread. */
 VirtIOPerfCpuState virtio_perf_target_state(CPUState *cpu);
 void virtio_perf_target_send_nmi(CPUState *cpu);

@@ -119,6 +119,7 @@ static void vcpu_returned(Notifier *notifier, void *cpu)
 
     drain(vperf, cpu);
     virtio_perf_deliver_preemptions(vperf, cpu);
+    virtio_perf_deliver_profile(vperf, cpu);
 }
 
 /* Without the BQL. An unplugged device is freed after a grace period. */
@@ -126,6 +127,7 @@ static bool has_samples(CPUState *cpu)
 {
     VirtIOPerf *vperf;
 
+    virtio_perf_profile_listen(cpu);
     RCU_READ_LOCK_GUARD();
     vperf = virtio_perf_find();
     return vperf && vperf_session_has_samples(vperf->session, cpu->cpu_index);

@@ -16,6 +16,13 @@ void virtio_perf_target_watch_returns(Notifier *notifier,
 #endif
 }
 
+void virtio_perf_target_prevent_entry(CPUState *cpu)
+{
+#ifdef CONFIG_KVM
+    qatomic_set(&cpu->kvm_run->immediate_exit, 1);
+#endif
+}
+
 /*
  * Under KVM the functions below ask for just the registers they need:
  * cpu_synchronize_state() would cost many times the rest of a sample.

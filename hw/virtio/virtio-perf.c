@@ -97,6 +97,7 @@ static uint64_t virtio_perf_get_features(VirtIODevice *vdev, uint64_t features,
     virtio_add_feature(&features, VIRTIO_PERF_F_TRACE);
     virtio_add_feature(&features, VIRTIO_PERF_F_CLOCK);
     virtio_add_feature(&features, VIRTIO_PERF_F_BATCH);
+    virtio_add_feature(&features, VIRTIO_PERF_F_PROFILE);
     if (virtio_perf_target_has_nmi()) {
         virtio_add_feature(&features, VIRTIO_PERF_F_NMI);
     }

@@ -6,6 +6,8 @@ fuzz_targets = {
   'broker': {'sources': broker_on_double, 'include_directories': broker_on_double_includes,
              'dependencies': broker_core_dependencies},
   'policy': {},
+  'recording': {'sources': [profile_sources, joiner_source], 'dependencies': zlib,
+                'include_directories': profile_includes},
   'requests': {'link_args': ['-Wl,--wrap=vperf_host_open,--wrap=vperf_host_probe']},
   'trace': {
     'sources': [trace_readers, files('../../tools/cli/agent-client.c', '../../tools/cli/member.c',

@@ -24,6 +24,9 @@ test('broker', executable('test-broker', 'test-broker.c', broker_on_double,
                           include_directories: broker_on_double_includes,
                           dependencies: [vperf, broker_core_dependencies]),
      protocol: 'tap', timeout: 300)
+test('joiner', executable('test-joiner', 'test-joiner.c', joiner_source,
+                          dependencies: profile_format),
+     protocol: 'tap', timeout: 300)
 test('report', executable('test-report', 'test-report.c', dependencies: profile_format),
      env: {'CLI': cli.full_path()}, depends: cli, protocol: 'tap', timeout: 300)
 test('symbols', executable('test-symbols', 'test-symbols.c', dependencies: vperf_symbols),

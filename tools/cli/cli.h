@@ -18,6 +18,7 @@ int cli_list(int argc, char **argv);
 int cli_policy_check(int argc, char **argv);
 int cli_policy_explain(int argc, char **argv);
 int cli_policy_reload(int argc, char **argv);
+int cli_record(int argc, char **argv);
 int cli_report(int argc, char **argv);
 int cli_stat(int argc, char **argv);
 int cli_top(int argc, char **argv);

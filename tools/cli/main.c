@@ -22,6 +22,8 @@ static const Command commands[] = {
     { "export", "[GUEST...]", "Serve it to Prometheus", cli_export },
     { "doctor", "[EVENT...]", "Say why a host or a guest cannot count",
       cli_doctor },
+    { "record", "[GUEST...] [-- CMD...]", "Profile guests and the hypervisor",
+      cli_record },
     { "report", "[FILE]", "Show a recording, or convert it", cli_report },
     { "trace", "GUEST... [-- CMD...]", "Record ftrace events of guests and host",
       cli_trace },

@@ -14,7 +14,8 @@
 
 typedef struct Ring {
     int fd;
-    int cpu;
+    pid_t tid;
+    bool is_closed;
     unsigned tag;
     struct perf_event_mmap_page *page;
     size_t mapped;
@@ -29,16 +30,25 @@ typedef struct Entry {
 } Entry;
 
 struct Rings {
-    GArray *rings;
+    GPtrArray *rings;
     GArray *entries;
     int epoll;
 };
+
+static void ring_free(void *opaque)
+{
+    Ring *ring = opaque;
+
+    munmap(ring->page, ring->mapped);
+    close(ring->fd);
+    g_free(ring);
+}
 
 Rings *rings_new(void)
 {
     Rings *rings = g_new0(Rings, 1);
 
-    rings->rings = g_array_new(false, false, sizeof(Ring));
+    rings->rings = g_ptr_array_new_with_free_func(ring_free);
     rings->entries = g_array_new(false, false, sizeof(Entry));
     rings->epoll = epoll_create1(EPOLL_CLOEXEC);
     return rings;
@@ -46,14 +56,8 @@ Rings *rings_new(void)
 
 void rings_free(Rings *rings)
 {
-    for (unsigned i = 0; i < rings->rings->len; i++) {
-        Ring *ring = &g_array_index(rings->rings, Ring, i);
-
-        munmap(ring->page, ring->mapped);
-        close(ring->fd);
-    }
+    g_ptr_array_unref(rings->rings);
     close(rings->epoll);
-    g_array_unref(rings->rings);
     g_array_unref(rings->entries);
     g_free(rings);
 }
@@ -63,21 +67,25 @@ int rings_possible_cpus(void)
     return sysconf(_SC_NPROCESSORS_CONF);
 }
 
-int rings_open(Rings *rings, struct perf_event_attr attr, int cpu, int group_fd,
-               size_t size, unsigned tag)
+int rings_open(Rings *rings, struct perf_event_attr attr, RingPlace place,
+               int group_fd, size_t size, unsigned tag)
 {
     struct epoll_event watch = { .events = EPOLLIN | EPOLLET };
-    Ring ring = { .cpu = cpu, .tag = tag, .mapped = size + getpagesize() };
+    Ring ring = {
+        .tid = place.tid, .tag = tag, .mapped = size + getpagesize(),
+    };
+    Ring *kept;
 
     attr.size = sizeof(attr);
-    attr.sample_type |= PERF_SAMPLE_IP | PERF_SAMPLE_TID | PERF_SAMPLE_TIME;
+    attr.sample_type |= PERF_SAMPLE_IP | PERF_SAMPLE_TID | PERF_SAMPLE_TIME |
+                        PERF_SAMPLE_CPU;
     attr.sample_id_all = 1;
     attr.use_clockid = 1;
     attr.clockid = CLOCK_MONOTONIC;
     attr.watermark = 1;
     attr.wakeup_watermark = size / 2;
-    ring.fd = syscall(SYS_perf_event_open, &attr, -1, cpu, group_fd,
-                      PERF_FLAG_FD_CLOEXEC);
+    ring.fd = syscall(SYS_perf_event_open, &attr, place.tid, place.cpu,
+                      group_fd, PERF_FLAG_FD_CLOEXEC);
     if (ring.fd < 0) {
         return -1;
     }
@@ -88,18 +96,37 @@ int rings_open(Rings *rings, struct perf_event_attr attr, int cpu, int group_fd,
         errno = ENOMEM;
         return -1;
     }
-    g_array_append_val(rings->rings, ring);
-    return epoll_ctl(rings->epoll, EPOLL_CTL_ADD, ring.fd, &watch) ?: ring.fd;
+    kept = g_new(Ring, 1);
+    *kept = ring;
+    g_ptr_array_add(rings->rings, kept);
+    /* One that signals would wake us at each sample. */
+    if (place.tid < 0) {
+        epoll_ctl(rings->epoll, EPOLL_CTL_ADD, ring.fd, &watch);
+    }
+    return ring.fd;
 }
 
-bool rings_control(Rings *rings, unsigned long request, int argument)
+void rings_close_thread(Rings *rings, pid_t tid)
 {
     for (unsigned i = 0; i < rings->rings->len; i++) {
-        if (ioctl(g_array_index(rings->rings, Ring, i).fd, request, argument)) {
-            return false;
+        Ring *ring = rings->rings->pdata[i];
+
+        if (ring->tid == tid) {
+            ioctl(ring->fd, PERF_EVENT_IOC_DISABLE, 0);
+            ring->is_closed = true;
         }
     }
-    return true;
+}
+
+void rings_control(Rings *rings, unsigned long request)
+{
+    for (unsigned i = 0; i < rings->rings->len; i++) {
+        const Ring *ring = rings->rings->pdata[i];
+
+        if (!ring->is_closed) {
+            ioctl(ring->fd, request, 0);
+        }
+    }
 }
 
 int rings_fd(const Rings *rings)
@@ -122,12 +149,12 @@ static const struct perf_event_header *next_record(Ring *ring)
     return ring->unwrapped;
 }
 
-/* Any other record ends with its time. */
+/* Any other record ends with its time and its CPU. */
 static uint64_t time_of(const struct perf_event_header *record)
 {
     return record->type == PERF_RECORD_SAMPLE ?
            ((const RingSample *)record)->time :
-           ((const uint64_t *)record)[record->size / sizeof(uint64_t) - 1];
+           ((const uint64_t *)record)[record->size / sizeof(uint64_t) - 2];
 }
 
 /* A later record may need one that its CPU wrote after we had looked there. */
@@ -163,20 +190,25 @@ void rings_drain(Rings *rings, RingsCallback *callback, void *opaque)
         /* All of them are read anyway. */
     }
     for (unsigned i = 0; i < rings->rings->len; i++) {
-        collect(&g_array_index(rings->rings, Ring, i), now, rings->entries);
+        collect(rings->rings->pdata[i], now, rings->entries);
     }
     g_array_sort(rings->entries, compare_entries);
     for (unsigned i = 0; i < rings->entries->len; i++) {
         const Entry *entry = &g_array_index(rings->entries, Entry, i);
 
-        callback(opaque, entry->record, entry->ring->cpu, entry->ring->tag);
+        if (!entry->ring->is_closed) {
+            callback(opaque, entry->record, entry->ring->tag);
+        }
     }
     g_array_set_size(rings->entries, 0);
-    for (unsigned i = 0; i < rings->rings->len; i++) {
-        Ring *ring = &g_array_index(rings->rings, Ring, i);
+    for (unsigned i = rings->rings->len; i--;) {
+        Ring *ring = rings->rings->pdata[i];
 
         g_clear_pointer(&ring->unwrapped, g_free);
         __atomic_store_n(&ring->page->data_tail, ring->next_tail,
                          __ATOMIC_RELEASE);
+        if (ring->is_closed) {
+            g_ptr_array_remove_index(rings->rings, i);
+        }
     }
 }

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
-/* Sampling events on each CPU, whose rings are read as one, in time order. */
+/* Sampling events whose rings are read as one, in time order. */
 #ifndef VPERF_RINGS_H
 #define VPERF_RINGS_H
 
@@ -7,6 +7,7 @@
 #include <linux/perf_event.h>
 #include <stdbool.h>
 #include <stdint.h>
+#include <sys/types.h>
 
 /* How each sample starts. The time is CLOCK_MONOTONIC's. */
 typedef struct RingSample {
@@ -15,6 +16,8 @@ typedef struct RingSample {
     uint32_t pid;
     uint32_t tid;
     uint64_t time;
+    uint32_t cpu;
+    uint32_t reserved;
     uint64_t rest[];
 } RingSample;
 
@@ -33,22 +36,30 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Rings, rings_free)
 /* Opening fails with ENODEV on those that are offline. */
 int rings_possible_cpus(void);
 
+typedef struct RingPlace {
+    pid_t tid;          /* or -1, for all tasks on the CPU */
+    int cpu;            /* or -1, for the thread wherever it runs */
+} RingPlace;
+
 /*
- * Opens an event for all tasks on a CPU, with a ring whose size is a power of
- * two. Of sample_type, attr gives only what follows RingSample's fields.
- * Returns a descriptor that the Rings own, or -1 with errno.
+ * Opens an event, with a ring whose size is a power of two. Of sample_type,
+ * attr gives only what follows RingSample's fields. Returns a descriptor that
+ * the Rings own, or -1 with errno.
  */
-int rings_open(Rings *rings, struct perf_event_attr attr, int cpu, int group_fd,
-               size_t size, unsigned tag);
+int rings_open(Rings *rings, struct perf_event_attr attr, RingPlace place,
+               int group_fd, size_t size, unsigned tag);
 
-/* An ioctl() on each event. False, with errno, if any fails. */
-bool rings_control(Rings *rings, unsigned long request, int argument);
+/* Stops a thread's events and drops their records. A callback may call it. */
+void rings_close_thread(Rings *rings, pid_t tid);
 
-/* Becomes readable when a ring is half full. */
+/* An ioctl() on each event. */
+void rings_control(Rings *rings, unsigned long request);
+
+/* Becomes readable when a CPU's ring is half full. */
 int rings_fd(const Rings *rings);
 
 typedef void RingsCallback(void *opaque, const struct perf_event_header *record,
-                           int cpu, unsigned tag);
+                           unsigned tag);
 
 /* Hands over every record from before the call. */
 void rings_drain(Rings *rings, RingsCallback *callback, void *opaque);

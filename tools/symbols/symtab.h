@@ -14,8 +14,8 @@ typedef struct Symbol {
     const char *name;
     const char *object;     /* a file's base name, a module or SYMTAB_KERNEL */
     uint32_t size;
-    uint32_t id : 31;       /* the caller's; 0 at first */
-    uint32_t in_kernel : 1;
+    uint32_t id:31;         /* the caller's; 0 at first */
+    uint32_t in_kernel:1;
 } Symbol;
 
 typedef struct Symtab Symtab;

@@ -21,6 +21,8 @@
 #define VIRTIO_PERF_F_AGENT		3
 /* The device has a clock that the driver can read. */
 #define VIRTIO_PERF_F_CLOCK		4
+/* The device says when a profiler of the host has sampled a vCPU. */
+#define VIRTIO_PERF_F_PROFILE		6
 
 #define VIRTIO_PERF_SHM_PAGES		0
 
@@ -178,6 +180,18 @@ struct virtio_perf_clock {
 };
 
 /* eventq */
+
+#define VIRTIO_PERF_RECORD_PROFILE	8
+
+/* The vCPU is where the host sampled it between these times of the clock. */
+struct virtio_perf_profile {
+	__le16 type;
+	__le16 vcpu;
+	__le32 reserved;
+	__le64 after;
+	__le64 until;
+	__le64 ip;
+};
 
 #define VIRTIO_PERF_RECORD_SAMPLE	1
 

@@ -5,6 +5,7 @@ zlib = dependency('zlib')
 
 # Tests and benchmarks write and read recordings with these.
 profile_sources = files('../print.c', 'profile.c', 'profile-read.c', 'profile-write.c')
+joiner_source = files('joiner.c')
 profile_includes = include_directories('.', '..')
 profile_format = declare_dependency(
   link_with: static_library('profile', profile_sources, include_directories: profile_includes,
@@ -15,13 +16,19 @@ profile_format = declare_dependency(
 profile_commands = declare_dependency(
   sources: [
     files(
+      'active.c',
+      'joiner.c',
+      'record.c',
+      'recording.c',
       'report.c',
       'report-folded.c',
       'report-html.c',
       'report-pprof.c',
       'report-table.c',
+      'sampler.c',
       'stack-tree.c',
+      'subjects.c',
     ),
     embed.process('flame-graph.html', 'flame-graph.js', get_option('d3')),
   ],
-  dependencies: profile_format)
+  dependencies: [profile_format, vperf_symbols])

@@ -1,0 +1,17 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/*
+ * The host's profiler has sampled this vCPU. The agent, if it is allowed to
+ * help, has a perf event on this tracepoint, which takes the stack.
+ */
+#include <linux/ptrace.h>
+
+#define CREATE_TRACE_POINTS
+#include "profile-events.h"
+
+static_assert(sizeof(struct virtio_perf_profile) <= sizeof(struct virtio_perf_sample));
+
+/* Interrupts are off. @regs is NULL outside the eventq's interrupt. */
+void vperf_profile_sampled(const void *record, struct pt_regs *regs)
+{
+	trace_host_sample(record, regs ? instruction_pointer(regs) : 0);
+}

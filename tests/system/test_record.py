@@ -1,0 +1,152 @@
+# SPDX-License-Identifier: GPL-2.0-or-later
+"""virtio-perf record, on a host and guests whose kernels have the same addresses."""
+
+import re
+import signal
+from types import SimpleNamespace
+
+import pytest
+from perf_tool import WORKLOAD
+from profile_tool import EXIT, RECORDING, fetch, record, start_recording, together, workload
+from pytest import approx
+
+from rig.hosts import start_host
+
+HOSTILE_NAME = "<b>a;b\033[2J"
+PASSIVE = re.escape("<b>a\\x3bb\\x1b[2J")
+LOADS = {"first": 2e9, "second": 1.2e9, PASSIVE: 0.8e9}
+# A cycle is an instruction, and the CPU runs 1e9 of them a second.
+PERIOD = 1e9 / 997
+
+
+@pytest.fixture(scope="module")
+def vms():
+    same = {"kernel_args": ["nokaslr"]}
+    with start_host("emulated", broker=False, **same) as host:
+        yield SimpleNamespace(
+            host=host,
+            first=host.start_guest("first", agent=True, **same),
+            second=host.start_guest("second", agent=True, **same),
+            passive=host.start_guest(pmu="none", qemu_args=["-name", HOSTILE_NAME], **same),
+        )
+
+
+@pytest.fixture(scope="module")
+def loads(vms, tmp_path_factory):
+    command = together(
+        workload(vms.first, f"split {LOADS['first']}"),
+        workload(vms.second, f"loop {LOADS['second']}"),
+        workload(vms.passive, f"loop {LOADS[PASSIVE]}"),
+    )
+    return record(vms.host, tmp_path_factory.mktemp("loads"), "-g", "--", *command)
+
+
+@pytest.fixture(scope="module")
+def upheaval(vms, loads, tmp_path_factory):
+    """The first guest works on, while the second dies and a new one starts."""
+    host = vms.host
+    kallsyms = f"--kallsyms=pid:{vms.passive.qemu_pid}=/proc/kallsyms"
+    with start_recording(host, "-g", "--host-tasks", "-c", "100003", kallsyms) as recorder:
+        host.run([WORKLOAD, "yield", "2e4"])
+        vms.passive.run([WORKLOAD, "yield", "2e4"])
+        vms.second.run([WORKLOAD, "loop", "5e7"])
+        vms.second.stop()
+        with host.start_guest("newcomer", pmu="none", wait=False):
+            vms.first.run([WORKLOAD, "exits", "8e3"])
+        vms.first.run([WORKLOAD, "loop", "1e8"])
+        recorder.signal(signal.SIGINT)
+        recorder.wait()
+    return fetch(host, tmp_path_factory.mktemp("upheaval"), recorder.stderr)
+
+
+def test_each_guest_has_its_share(loads):
+    assert "3 guests, 2 active" in loads.messages
+    total = loads.count("")
+    for guest, load in LOADS.items():
+        share, truth = loads.count(f"^{guest};") / total, load / sum(LOADS.values())
+        print(f"{guest}: {share:.2%} of {total} samples, for {truth:.2%}")
+        assert share == approx(truth, abs=0.03)
+
+
+def test_active_guests_name_functions_and_callers(loads):
+    hot = loads.count("^first;virtio-perf-wor;.*;main;split;calls_hot;hot$")
+    cold = loads.count("^first;virtio-perf-wor;.*;main;split;calls_cold;cold$")
+    assert hot == approx(0.75 * LOADS["first"] / PERIOD, rel=0.03)
+    assert cold == approx(0.25 * LOADS["first"] / PERIOD, rel=0.05)
+    assert loads.count("^second;.*;main;loop$") == approx(LOADS["second"] / PERIOD, rel=0.03)
+    assert re.search(r"first +guest-user .* hot .*\n +<- calls_hot <- split", loads.report())
+
+
+def test_passive_guest_has_user_and_kernel(loads):
+    assert loads.count(rf"^{PASSIVE};\[user\]$") == approx(LOADS[PASSIVE] / PERIOD, rel=0.03)
+    assert loads.count(rf"^{PASSIVE};\[kernel\]_\[k\]$")
+    assert "\033" not in loads.report() + loads.messages
+
+
+def test_samples_say_where_they_were(loads):
+    rows = loads.rows("guest,vcpu,cpu,context")
+    assert rows["first", "0", "0", "guest-user"] >= loads.count(";(hot|cold)$")
+    assert rows["first", "0", "0", "host-kernel"]
+    assert not loads.count(r"^\[host\]")
+
+
+def test_one_stack_from_main_into_qemu(upheaval):
+    in_qemu = rf"{re.escape(EXIT)};.*;kvm_cpu_exec_\[hu\];.*pci_host_config_read_common_\[hu\]"
+    joined = rf"^first;virtio-perf-wor;.*;main;.*;pci_read_config_\[k\];.*{in_qemu}"
+    assert upheaval.count(joined) >= 10
+    assert upheaval.count(joined) >= 0.95 * upheaval.count(f"^first;.*{in_qemu}")
+
+
+def test_kernels_with_the_same_addresses(vms, upheaval):
+    first_lines = ["head", "-20", "/proc/kallsyms"]
+    assert vms.host.run(first_lines).stdout == vms.passive.run(first_lines).stdout
+
+    # The host and the passive guest have run the same program.
+    host = r"^\[host\];virtio-perf-wor;.*_\[hk\]$"
+    guest = rf"^{PASSIVE};[^;[]*_\[k\]$"
+    assert upheaval.count(host) > 50
+    assert upheaval.count(guest) == approx(upheaval.count(host), rel=0.4)
+    assert upheaval.count(rf"^{PASSIVE};.*sched_yield_\[k\]")
+    assert not upheaval.count(rf"^{PASSIVE};.*sched_yield_\[hk\]")
+    assert not upheaval.count(r"^\[host\];.*_\[k\]")
+    assert not upheaval.count(r"^first;.*sched_yield")
+    # KVM's own functions are in both kernels, and run in one.
+    assert upheaval.count(r"kvm_arch_vcpu_ioctl_run_\[hk\]")
+    assert not upheaval.count(r"kvm_arch_vcpu_ioctl_run_\[k\]")
+
+
+def test_guests_that_come_and_go_spoil_nothing(upheaval):
+    assert "guest second is passive from here on" in upheaval.report()
+    assert upheaval.count("^newcomer;")
+    assert upheaval.count(r"^second;(.*;loop|\[user\])$") >= 0.97 * 5e7 / 100003
+    # Each period starts with the 6,000 instructions in which the guest takes its stack.
+    assert upheaval.count("^first;.*;main;loop$") == approx(1e8 / (100003 - 6000), rel=0.03)
+
+
+def test_refusals(vms):
+    for arguments, status, message in [
+        ("nobody", 1, 'is called "nobody"'),
+        ("-e cycles:u", 1, "no modifier"),
+        ("-e cycles,instructions", 2, "one event"),
+        ("-e LLC-loads", 1, "cannot sample it"),
+        ("-F 0", 2, "-F takes"),
+        ("--kallsyms /etc/passwd", 1, "line 1 is not"),
+    ]:
+        result = vms.host.run(f"virtio-perf record -o /tmp/refused {arguments}", check=False)
+        assert (result.status, message in result.stderr) == (status, True), result.stderr
+    result = vms.host.run("virtio-perf record -o /tmp/refused", user="user", check=False)
+    assert "run as root" in result.stderr
+    vms.host.run("test ! -e /tmp/refused")
+
+
+def test_full_disk_with_the_clock(vms, tmp_path):
+    vms.host.run("mkdir /tmp/small; mount -t tmpfs -o size=32k none /tmp/small")
+    options = ["--passive", "-e", "cpu-clock", "-o", "/tmp/small/recording.pb"]
+    command = together(workload(vms.passive, "loop 2e9"))
+    result = vms.host.run(["virtio-perf", "record", *options, "--", *command], check=False)
+    assert result.status == 1
+    assert "No space left on device; it holds the recording up to here" in result.stderr
+    vms.host.run(["cp", "/tmp/small/recording.pb", RECORDING])
+    cut = fetch(vms.host, tmp_path, result.stderr)
+    assert "ns of cpu-clock" in cut.report()
+    assert cut.count(rf"^{PASSIVE};\[user\]$") > 100

@@ -1,0 +1,238 @@
+/* SPDX-License-Identifier: GPL-2.0-or-later */
+/* Turns the sampler's overflows into a profile's samples. */
+#include "recording.h"
+
+#include <poll.h>
+
+#include "cli.h"
+
+#define HOST_KALLSYMS "/proc/kallsyms"
+/* A followed thread's rings do not say when they fill. */
+#define FOLLOWING_MILLISECONDS 100
+
+void recording_note(Recording *recording, const char *format, ...)
+{
+    g_autofree char *text = NULL;
+    va_list arguments;
+
+    va_start(arguments, format);
+    text = g_strdup_vprintf(format, arguments);
+    va_end(arguments);
+    cli_error("%s", text);
+    profile_note(recording->writer, text);
+}
+
+uint32_t recording_number(Recording *recording, int number)
+{
+    g_autofree char *text = g_strdup_printf("%d", number);
+
+    return profile_text(recording->writer, text);
+}
+
+/* The host and guests never share a table, so a symbol has one context. */
+static uint32_t frame_of(Recording *recording, Symbol *symbol, Context context)
+{
+    if (!symbol->id) {
+        g_autofree char *name = symbol_name(symbol);
+
+        symbol->id = profile_frame(recording->writer, context, name,
+                                   symbol->object);
+    }
+    return symbol->id;
+}
+
+static void name_guest_sample(Recording *recording, const Overflow *overflow,
+                              const Thread *thread, HostSample *sample)
+{
+    Symtab *symtab = !overflow->length ? recording->guest_unknown :
+                     overflow->context == CONTEXT_GUEST_USER ?
+                     recording->guest_user :
+                     thread ? thread->subject->kernel : recording->guest_kernel;
+
+    sample->stack[0] = frame_of(recording,
+                                symtab_find(symtab, overflow->chain[0]),
+                                overflow->context);
+    sample->depth = 1;
+}
+
+static void name_host_sample(Recording *recording, const Overflow *overflow,
+                             bool is_vcpu, HostSample *sample)
+{
+    Symbol *symbols[HOST_MAX_DEPTH - 1];
+
+    sample->depth = tasks_resolve(recording->tasks, overflow->pid,
+                                  overflow->chain,
+                                  MIN(overflow->length, G_N_ELEMENTS(symbols)),
+                                  symbols);
+    for (unsigned i = 0; i < sample->depth; i++) {
+        sample->stack[i] = frame_of(recording, symbols[i],
+                                    symbols[i]->in_kernel ? CONTEXT_HOST_KERNEL
+                                                          : CONTEXT_HOST_USER);
+    }
+    if (is_vcpu) {
+        sample->stack[sample->depth++] = recording->exit_frame;
+    }
+}
+
+static void take_overflow(void *opaque, const Overflow *overflow)
+{
+    Recording *recording = opaque;
+    const Thread *thread = subjects_find(recording, overflow->pid,
+                                         overflow->tid);
+    HostSample sample;
+    bool is_vcpu, is_followed;
+
+    sample.time = overflow->time;
+    sample.in_guest = overflow->context == CONTEXT_GUEST_USER ||
+                      overflow->context == CONTEXT_GUEST_KERNEL;
+    if (sample.in_guest && thread && thread->vcpu < 0) {
+        subjects_refresh(recording);
+        thread = subjects_find(recording, overflow->pid, overflow->tid);
+    }
+    is_followed = thread && thread->followed_since &&
+                  sample.time > thread->followed_since;
+    if (is_followed != overflow->is_followed ||
+        (!thread && !recording->options->host_tasks)) {
+        return;
+    }
+    is_vcpu = thread && thread->vcpu >= 0;
+    sample.labels[LABEL_GUEST] = thread ? thread->subject->label : 0;
+    sample.labels[LABEL_VCPU] = is_vcpu ? thread->vcpu_label : 0;
+    sample.labels[LABEL_CPU] = recording->cpu_labels[overflow->cpu];
+    sample.labels[LABEL_CONTEXT] = recording->context_labels[overflow->context];
+    sample.labels[LABEL_PROGRAM] =
+        is_vcpu ? 0 : profile_text(recording->writer,
+                                   tasks_name(recording->tasks, overflow->tid));
+    if (sample.in_guest) {
+        name_guest_sample(recording, overflow, thread, &sample);
+    } else {
+        name_host_sample(recording, overflow, is_vcpu, &sample);
+    }
+    if (!sample.depth) {
+        return;
+    }
+
+    recording->samples++;
+    if (is_followed) {
+        joiner_hold(thread->subject->joiner, thread->vcpu, &sample);
+    } else {
+        profile_add(recording->writer, sample.labels, sample.stack,
+                    sample.depth, 1, recording->head.period);
+    }
+}
+
+static void take_record(void *opaque, const struct perf_event_header *record)
+{
+    Recording *recording = opaque;
+
+    tasks_update(recording->tasks, record);
+    if (record->type != PERF_RECORD_MMAP2) {
+        subjects_refresh(recording);
+    }
+}
+
+bool recording_wait(Recording *recording, int fd, int milliseconds)
+{
+    const struct pollfd own[] = {
+        { fd, POLLIN },
+        { sampler_fd(recording->sampler), POLLIN },
+    };
+    g_autoptr(GArray) fds = g_array_new(false, false, sizeof(struct pollfd));
+
+    g_array_append_vals(fds, own, G_N_ELEMENTS(own));
+    active_watch(recording, fds);
+    if (recording->followed) {
+        milliseconds = MIN(milliseconds, FOLLOWING_MILLISECONDS);
+    }
+    return poll((struct pollfd *)fds->data, fds->len, milliseconds) > 0 &&
+           g_array_index(fds, struct pollfd, 0).revents;
+}
+
+/* In this order, no stack can be ahead of its samples. */
+void recording_collect(Recording *recording)
+{
+    static const SamplerListener listener = { take_overflow, take_record };
+
+    active_receive(recording);
+    recording->is_refreshed = false;
+    sampler_drain(recording->sampler, &listener, recording);
+    active_join(recording);
+    subjects_forget_departed(recording);
+    tasks_sweep(recording->tasks);
+}
+
+static void prepare_names(Recording *recording)
+{
+    Symtab *host_kernel = symtab_new(SYMTAB_KERNEL, true);
+    g_autoptr(GError) error = NULL;
+
+    if (!symtab_read_kallsyms(host_kernel, HOST_KALLSYMS, &error)) {
+        recording_note(recording, "%s", error->message);
+    }
+    recording->tasks = tasks_new(host_kernel);
+    recording->exit_frame = profile_frame(recording->writer, CONTEXT_EXIT,
+                                          "[VM exit]", "");
+    for (Context context = 0; context < SAMPLE_CONTEXTS; context++) {
+        recording->context_labels[context] =
+            profile_text(recording->writer, context_names[context]);
+    }
+    recording->cpu_labels = g_new(uint32_t, rings_possible_cpus());
+    for (int cpu = rings_possible_cpus(); cpu--;) {
+        recording->cpu_labels[cpu] = recording_number(recording, cpu);
+    }
+}
+
+static bool has_wanted_guests(const Recording *recording)
+{
+    const GArray *kernels = recording->options->kernels;
+    bool found = vms_check_wanted(recording->vms, recording->options->guests);
+
+    for (unsigned i = 0; i < kernels->len; i++) {
+        char *guest[] = { g_array_index(kernels, GuestKernel, i).guest, NULL };
+
+        found &= vms_check_wanted(recording->vms, guest);
+    }
+    return found;
+}
+
+Recording *recording_new(const RecordingOptions *options)
+{
+    g_autoptr(Recording) recording = g_new0(Recording, 1);
+    g_autoptr(GError) error = NULL;
+
+    recording->options = options;
+    recording->output = g_byte_array_new();
+    recording->guest_kernel = symtab_new(SYMTAB_KERNEL, true);
+    recording->guest_user = symtab_new("user", false);
+    recording->guest_unknown = symtab_new("unknown", true);
+    recording->sampler = sampler_new(&options->sampler, &error);
+    if (recording->sampler) {
+        recording->head = sampler_head(recording->sampler);
+        recording->head.start = g_get_real_time() * 1000;
+        recording->writer = profile_writer_new(&recording->head,
+                                               recording->output);
+    }
+    if (error || !subjects_init(recording, &error)) {
+        cli_error("%s", error->message);
+        return NULL;
+    }
+    if (!has_wanted_guests(recording)) {
+        return NULL;
+    }
+    prepare_names(recording);
+    return g_steal_pointer(&recording);
+}
+
+void recording_free(Recording *recording)
+{
+    subjects_clear(recording);
+    g_clear_pointer(&recording->sampler, sampler_free);
+    g_clear_pointer(&recording->writer, profile_writer_free);
+    g_clear_pointer(&recording->tasks, tasks_free);
+    symtab_free(recording->guest_kernel);
+    symtab_free(recording->guest_user);
+    symtab_free(recording->guest_unknown);
+    g_byte_array_unref(recording->output);
+    g_free(recording->cpu_labels);
+    g_free(recording);
+}

@@ -1,0 +1,115 @@
+/* SPDX-License-Identifier: GPL-2.0-or-later */
+/* A recording in progress: whose each sample is, and what it is called. */
+#ifndef VPERF_CLI_RECORDING_H
+#define VPERF_CLI_RECORDING_H
+
+#include "agent-client.h"
+#include "joiner.h"
+#include "sampler.h"
+#include "tasks.h"
+#include "vms/vms.h"
+
+typedef struct GuestKernel {
+    char *guest;            /* NULL for any */
+    Symtab *symtab;
+} GuestKernel;
+
+typedef struct RecordingOptions {
+    SamplerOptions sampler;
+    char **guests;          /* empty for all */
+    GArray *kernels;        /* of GuestKernel */
+    gboolean passive;
+    gboolean host_tasks;
+} RecordingOptions;
+
+/* A guest in the recording. */
+typedef struct Subject {
+    Vm *vm;                 /* NULL once it has gone */
+    pid_t pid;
+    char *name;             /* printable, and no other's */
+    uint32_t label;
+    Symtab *kernel;
+    /* Both are set from the request to its agent on. */
+    AgentClient *agent;
+    Joiner *joiner;
+    bool is_active;
+    bool has_ended;         /* its agent's session, with stacks yet to join */
+    GError *failure;        /* how, unless it ended well */
+} Subject;
+
+typedef struct Thread {
+    Subject *subject;
+    pid_t pid;
+    pid_t tid;
+    int vcpu;               /* or -1 */
+    uint32_t vcpu_label;
+    uint64_t followed_since;    /* or 0 */
+} Thread;
+
+typedef struct Recording {
+    const RecordingOptions *options;
+    Sampler *sampler;
+    ProfileHead head;
+    GByteArray *output;
+    ProfileWriter *writer;
+    uint64_t samples;
+    Tasks *tasks;
+
+    /* subjects.c */
+    Vms *vms;
+    GPtrArray *subjects;
+    GHashTable *threads;    /* by ID */
+    GHashTable *names;      /* all that subjects have had */
+    bool is_refreshed;      /* in this drain */
+
+    /* active.c */
+    unsigned followed;      /* threads */
+    bool is_stopping;
+
+    /* recording.c */
+    Symtab *guest_kernel;   /* with no symbols, as are the next two */
+    Symtab *guest_user;
+    Symtab *guest_unknown;
+    uint32_t exit_frame;
+    uint32_t context_labels[SAMPLE_CONTEXTS];
+    uint32_t *cpu_labels;
+} Recording;
+
+/* recording.c. Prints why it fails. */
+Recording *recording_new(const RecordingOptions *options);
+void recording_free(Recording *recording);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Recording, recording_free)
+
+/* Until there is much to collect. Returns whether fd, or -1, is readable. */
+bool recording_wait(Recording *recording, int fd, int milliseconds);
+/* Moves all that has come, from the host and from agents, to the output. */
+void recording_collect(Recording *recording);
+/* Says it on stderr, and keeps it for the reports. */
+void recording_note(Recording *recording, const char *format, ...)
+    G_GNUC_PRINTF(2, 3);
+uint32_t recording_number(Recording *recording, int number);
+
+/* subjects.c */
+bool subjects_init(Recording *recording, GError **error);
+void subjects_clear(Recording *recording);
+/* NULL unless it works for a subject. */
+const Thread *subjects_find(const Recording *recording, pid_t pid, pid_t tid);
+/* Looks at the host again, if that has not been done in this drain. */
+void subjects_refresh(Recording *recording);
+void subjects_forget_departed(Recording *recording);
+
+/* active.c: the guests that have an agent. */
+/* Waits for a few seconds at most. A slow agent's guest turns active later. */
+void active_start(Recording *recording);
+void active_add_thread(Recording *recording, Thread *thread);
+void active_remove_thread(Recording *recording, Thread *thread);
+/* Appends a struct pollfd for each agent. */
+void active_watch(const Recording *recording, GArray *fds);
+void active_receive(Recording *recording);
+void active_join(Recording *recording);
+/* Takes the agents' last stacks, for a few seconds at most. */
+void active_stop(Recording *recording);
+/* Makes the guest passive, if it is not. The reason may be NULL. */
+void active_end(Recording *recording, Subject *subject, const char *reason);
+
+#endif

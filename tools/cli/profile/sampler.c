@@ -1,0 +1,454 @@
+/* SPDX-License-Identifier: GPL-2.0-or-later */
+/*
+ * Each CPU has one event for guests and one for the host, since only that tells
+ * them apart everywhere. They are a group, and have the same fixed period, so
+ * every sample weighs the same.
+ *
+ * A signal can make a thread lose its CPU. If the CPU's events sent it, the
+ * thread's time slices would end at samples, and it would get too many.
+ */
+#include "sampler.h"
+
+#include <asm/perf_regs.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include "event-syntax.h"
+#include "host-internal.h"
+#include "tasks.h"
+
+#define CLOCK_NAME "cpu-clock"
+#define NANOSECONDS_PER_SECOND 1000000000
+/* For an event whose rate depends on the load. A prime. */
+#define DEFAULT_PERIOD 100003
+#define CALIBRATION_TIME (10 * G_TIME_SPAN_MILLISECOND)
+#define HOST_RING_SIZE (512 * 1024)
+#define GUEST_RING_SIZE (256 * 1024)
+/* At the default frequency, a thread's rings can be so many times smaller. */
+#define THREAD_RING_DIVISOR 4
+/* Events that were off their counters for more of the time get a note. */
+#define NEGLIGIBLE_SHARE 0.01
+
+#if defined(__aarch64__)
+#define REGISTER_PC PERF_REG_ARM64_PC
+#else
+#define REGISTER_PC PERF_REG_X86_IP
+#endif
+
+/* A ring's tag. The clock cannot be kept to one side. */
+typedef enum Side { SIDE_HOST, SIDE_GUEST, SIDE_BOTH } Side;
+#define TAG_FOLLOWED 4
+
+struct Sampler {
+    VPerfHost host;
+    VPerfEvent event;
+    bool is_clock;
+    bool call_graph;
+    bool is_enabled;
+    bool has_default_frequency;
+    char *name;
+    uint64_t period;
+    Rings *rings;
+    GArray *fds;            /* the CPUs' */
+    uint64_t lost;
+    uint64_t followed_lost;
+    uint64_t throttles;
+    /* During a drain. */
+    const SamplerListener *listener;
+    void *opaque;
+};
+
+typedef struct Reading {
+    uint64_t value;
+    uint64_t enabled;
+    uint64_t running;
+    uint64_t lost;          /* since Linux 6.0 */
+} Reading;
+
+static bool is_hardware(const Sampler *sampler, unsigned config)
+{
+    return sampler->event.type == VIRTIO_PERF_TYPE_HARDWARE &&
+           sampler->event.config == config;
+}
+
+static bool choose_event(Sampler *sampler, const char *text, GError **error)
+{
+    if (!text) {
+        text = sampler->host.hardware_events & 1 << VIRTIO_PERF_HW_CYCLES ?
+               "cycles" : CLOCK_NAME;
+    }
+    if (!g_ascii_strcasecmp(text, CLOCK_NAME)) {
+        sampler->is_clock = true;
+        sampler->name = g_strdup(CLOCK_NAME);
+        return true;
+    }
+    if (!cli_parse_event(text, sampler->host.model, true, &sampler->event,
+                         error)) {
+        return false;
+    }
+    if (!vperf_event_needs_slot(&sampler->event) ||
+        g_regex_match_simple("[:/][uk]+$", text, 0, 0)) {
+        g_set_error(error, VPERF_ERROR, 0, "cannot sample \"%s\"; give "
+                    CLOCK_NAME " or one hardware event, with no modifier",
+                    text);
+        return false;
+    }
+    sampler->name = vperf_event_name(&sampler->event);
+    return true;
+}
+
+/* Cycles a second, as this thread gets them; 0 if there is no telling. */
+static double measure_clock_rate(const VPerfHost *host)
+{
+    static const VPerfEvent cycles = {
+        VIRTIO_PERF_TYPE_HARDWARE, VIRTIO_PERF_EVENT_HOST, VIRTIO_PERF_HW_CYCLES
+    };
+    Reading reading = { 0 };
+
+    for (unsigned part = 0; part < host->core_types; part++) {
+        int fd = vperf_host_open(host, &cycles, part, 0, NULL);
+        int64_t end = g_get_monotonic_time() + CALIBRATION_TIME;
+        bool has_run;
+
+        if (fd < 0) {
+            continue;
+        }
+        ioctl(fd, PERF_EVENT_IOC_ENABLE, 0);
+        while (g_get_monotonic_time() < end) {
+            /* Spend cycles. */
+        }
+        has_run = read(fd, &reading, sizeof(reading)) > 0 && reading.running;
+        close(fd);
+        if (has_run) {
+            return 1.0 * reading.value / reading.running *
+                   NANOSECONDS_PER_SECOND;
+        }
+    }
+    return 0;
+}
+
+static bool choose_period(Sampler *sampler, const SamplerOptions *options,
+                          GError **error)
+{
+    double rate = NANOSECONDS_PER_SECOND;
+
+    if (options->period) {
+        sampler->period = options->period;
+        return true;
+    }
+    if (is_hardware(sampler, VIRTIO_PERF_HW_CYCLES) ||
+        is_hardware(sampler, VIRTIO_PERF_HW_REF_CYCLES) ||
+        is_hardware(sampler, VIRTIO_PERF_HW_INSTRUCTIONS)) {
+        rate = measure_clock_rate(&sampler->host) ?: rate;
+    } else if (!sampler->is_clock) {
+        sampler->period = DEFAULT_PERIOD;
+        if (options->frequency) {
+            g_set_error(error, VPERF_ERROR, 0, "\"%s\" has no steady rate; "
+                        "give a period with -c instead of -F", sampler->name);
+        }
+        return !options->frequency;
+    }
+    sampler->has_default_frequency = !options->frequency;
+    rate /= options->frequency ?: SAMPLER_DEFAULT_FREQUENCY;
+    sampler->period = (uint64_t)rate | 1;
+    return true;
+}
+
+static bool make_attr(const Sampler *sampler, Side side, unsigned part,
+                      struct perf_event_attr *attr)
+{
+    VPerfEvent event = sampler->event;
+
+    event.flags = side == SIDE_HOST ? VIRTIO_PERF_EVENT_HOST :
+                  VIRTIO_PERF_EVENT_USER | VIRTIO_PERF_EVENT_KERNEL;
+    if (side == SIDE_BOTH) {
+        *attr = (struct perf_event_attr) {
+            .type = PERF_TYPE_SOFTWARE,
+            .config = PERF_COUNT_SW_CPU_CLOCK,
+            .exclude_idle = 1,
+        };
+    } else if (!vperf_host_attr(&sampler->host, &event, part, attr, NULL)) {
+        return false;
+    }
+    attr->remove_on_exec = 0;
+    attr->disabled = side != SIDE_GUEST;
+    attr->sample_period = sampler->period;
+    attr->read_format = PERF_FORMAT_TOTAL_TIME_ENABLED |
+                        PERF_FORMAT_TOTAL_TIME_RUNNING | PERF_FORMAT_LOST;
+    if (side != SIDE_GUEST) {
+        attr->sample_type = sampler->call_graph ? PERF_SAMPLE_CALLCHAIN : 0;
+    }
+    if (side == SIDE_HOST) {
+        attr->sample_type |= PERF_SAMPLE_REGS_INTR;
+        attr->sample_regs_intr = 1ULL << REGISTER_PC;
+    }
+    return true;
+}
+
+static const char *explain(int cause)
+{
+    switch (cause) {
+    case EACCES:
+    case EPERM:
+        return "that needs privilege; run as root";
+    case EBUSY:
+        return "a VM with KVM's mediated PMU has the counters; stop it, or "
+               "give -e " CLOCK_NAME;
+    case ENOENT:
+    case EINVAL:
+    case EOPNOTSUPP:
+        return "the host's PMU cannot sample it, or has lent its counters to a "
+               "VM; try -e " CLOCK_NAME;
+    case ENOMEM:
+        return "no memory can be locked for it; raise \"ulimit -l\"";
+    }
+    return g_strerror(cause);
+}
+
+/* Returns the descriptor, or -1 with errno. */
+static int open_side(Sampler *sampler, Side side, unsigned part,
+                     RingPlace place, int group_fd)
+{
+    size_t size = side == SIDE_GUEST ? GUEST_RING_SIZE : HOST_RING_SIZE;
+    struct perf_event_attr attr;
+    unsigned tag = side;
+    int fd;
+
+    if (!make_attr(sampler, side, part, &attr)) {
+        errno = ENOENT;
+        return -1;
+    }
+    if (place.tid >= 0) {
+        /* Ahead of the guest's own events, as a CPU's are. */
+        attr.pinned = group_fd < 0;
+        tag |= TAG_FOLLOWED;
+        size /= sampler->has_default_frequency ? THREAD_RING_DIVISOR : 1;
+    } else if (side != SIDE_GUEST) {
+        tasks_prepare(&attr);
+    }
+    fd = rings_open(sampler->rings, attr, place, group_fd, size, tag);
+    if (fd < 0 && errno == EINVAL) {
+        attr.read_format &= ~PERF_FORMAT_LOST;
+        fd = rings_open(sampler->rings, attr, place, group_fd, size, tag);
+    }
+    return fd;
+}
+
+/* Appends its descriptors, the leader's first. Sets errno. */
+static bool open_group(Sampler *sampler, unsigned part, RingPlace place,
+                       GArray *fds)
+{
+    int fd = open_side(sampler, sampler->is_clock ? SIDE_BOTH : SIDE_HOST, part,
+                       place, -1);
+
+    if (fd >= 0 && !sampler->is_clock) {
+        g_array_append_val(fds, fd);
+        fd = open_side(sampler, SIDE_GUEST, part, place, fd);
+    }
+    if (fd >= 0) {
+        g_array_append_val(fds, fd);
+    }
+    return fd >= 0;
+}
+
+static unsigned count_parts(const Sampler *sampler)
+{
+    return sampler->is_clock ? 1 : sampler->host.core_types;
+}
+
+static bool open_events(Sampler *sampler, GError **error)
+{
+    for (int cpu = 0; cpu < rings_possible_cpus() && !*error; cpu++) {
+        bool is_open = false;
+
+        /* Only the CPU's own core type opens, and none if it is offline. */
+        for (unsigned part = 0; !is_open && part < count_parts(sampler);
+             part++) {
+            is_open = open_group(sampler, part, (RingPlace) { -1, cpu },
+                                 sampler->fds);
+        }
+        if (!is_open && errno != ENODEV) {
+            g_set_error(error, VPERF_ERROR, 0, "cannot sample \"%s\" on CPU "
+                        "%d: %s", sampler->name, cpu, explain(errno));
+        }
+    }
+    if (!*error && !sampler->fds->len) {
+        g_set_error(error, VPERF_ERROR, 0, "cannot sample \"%s\": %s",
+                    sampler->name, explain(ENOENT));
+    }
+    return !*error;
+}
+
+Sampler *sampler_new(const SamplerOptions *options, GError **error)
+{
+    g_autoptr(Sampler) sampler = g_new0(Sampler, 1);
+
+    sampler->call_graph = options->call_graph;
+    sampler->rings = rings_new();
+    sampler->fds = g_array_new(false, false, sizeof(int));
+    vperf_host_probe(&sampler->host);
+    return choose_event(sampler, options->event, error) &&
+           choose_period(sampler, options, error) &&
+           open_events(sampler, error) ? g_steal_pointer(&sampler) : NULL;
+}
+
+void sampler_free(Sampler *sampler)
+{
+    rings_free(sampler->rings);
+    g_array_unref(sampler->fds);
+    g_free(sampler->name);
+    g_free(sampler);
+}
+
+void sampler_enable(Sampler *sampler, bool enable)
+{
+    sampler->is_enabled = enable;
+    rings_control(sampler->rings, enable ? PERF_EVENT_IOC_ENABLE
+                                         : PERF_EVENT_IOC_DISABLE);
+}
+
+bool sampler_follow(Sampler *sampler, pid_t tid, int signal, GError **error)
+{
+    g_autoptr(GArray) fds = g_array_new(false, false, sizeof(int));
+    struct f_owner_ex owner = { F_OWNER_TID, tid };
+    bool is_open = true;
+
+    for (unsigned part = 0; is_open && part < count_parts(sampler); part++) {
+        is_open = open_group(sampler, part, (RingPlace) { tid, -1 }, fds);
+    }
+    for (unsigned i = fds->len; is_open && i--;) {
+        int fd = g_array_index(fds, int, i);
+
+        is_open = !fcntl(fd, F_SETOWN_EX, &owner) &&
+                  !fcntl(fd, F_SETSIG, signal) &&
+                  !fcntl(fd, F_SETFL, O_ASYNC) &&
+                  !(sampler->is_enabled && ioctl(fd, PERF_EVENT_IOC_ENABLE, 0));
+    }
+    if (!is_open) {
+        g_set_error(error, VPERF_ERROR, 0, "cannot sample its thread %d: %s",
+                    tid, explain(errno));
+        sampler_unfollow(sampler, tid);
+    }
+    return is_open;
+}
+
+void sampler_unfollow(Sampler *sampler, pid_t tid)
+{
+    rings_close_thread(sampler->rings, tid);
+}
+
+int sampler_fd(const Sampler *sampler)
+{
+    return rings_fd(sampler->rings);
+}
+
+ProfileHead sampler_head(const Sampler *sampler)
+{
+    return (ProfileHead) {
+        .event = sampler->name,
+        .unit = sampler->is_clock ? "nanoseconds" : "count",
+        .period = sampler->period,
+    };
+}
+
+static void take_sample(Sampler *sampler, const RingSample *sample,
+                        unsigned tag)
+{
+    Side side = tag & ~TAG_FOLLOWED;
+    unsigned mode = sample->header.misc & PERF_RECORD_MISC_CPUMODE_MASK;
+    bool has_guest_ip = mode == PERF_RECORD_MISC_GUEST_USER ||
+                        mode == PERF_RECORD_MISC_GUEST_KERNEL;
+    const uint64_t *end = (const uint64_t *)sample + sample->header.size / 8;
+    Overflow overflow = {
+        .is_followed = tag & TAG_FOLLOWED,
+        .cpu = sample->cpu,
+        .pid = sample->pid,
+        .tid = sample->tid,
+        .time = sample->time,
+        .chain = &sample->ip,
+        .length = 1,
+    };
+
+    if (side == SIDE_GUEST || (side == SIDE_BOTH && has_guest_ip)) {
+        overflow.context = mode == PERF_RECORD_MISC_GUEST_USER ?
+                           CONTEXT_GUEST_USER : CONTEXT_GUEST_KERNEL;
+        overflow.length = has_guest_ip;
+    } else if (has_guest_ip) {
+        /* All through KVM_RUN, arm64 has the host's address only there. */
+        overflow.context = CONTEXT_HOST_KERNEL;
+        overflow.chain = end - 1;
+    } else {
+        overflow.context = mode == PERF_RECORD_MISC_USER ? CONTEXT_HOST_USER
+                                                         : CONTEXT_HOST_KERNEL;
+        if (sampler->call_graph && sample->rest[0] > 1) {
+            overflow.length = sample->rest[0];
+            overflow.chain = sample->rest + 1;
+        }
+    }
+    sampler->listener->overflow(sampler->opaque, &overflow);
+}
+
+static void take_record(void *opaque, const struct perf_event_header *record,
+                        unsigned tag)
+{
+    Sampler *sampler = opaque;
+
+    if (record->type == PERF_RECORD_SAMPLE) {
+        take_sample(sampler, (const RingSample *)record, tag);
+        return;
+    }
+    if (record->type == PERF_RECORD_LOST) {
+        uint64_t *sum = tag & TAG_FOLLOWED ? &sampler->followed_lost
+                                           : &sampler->lost;
+
+        *sum += ((const RingLost *)record)->count;
+    }
+    sampler->throttles += record->type == PERF_RECORD_THROTTLE;
+    sampler->listener->record(sampler->opaque, record);
+}
+
+void sampler_drain(Sampler *sampler, const SamplerListener *listener,
+                   void *opaque)
+{
+    sampler->listener = listener;
+    sampler->opaque = opaque;
+    rings_drain(sampler->rings, take_record, sampler);
+}
+
+GPtrArray *sampler_shortfalls(const Sampler *sampler)
+{
+    GPtrArray *notes = g_ptr_array_new_with_free_func(g_free);
+    Reading sum = { 0 };
+
+    for (unsigned i = 0; i < sampler->fds->len; i++) {
+        Reading reading = { 0 };
+
+        if (read(g_array_index(sampler->fds, int, i), &reading,
+                 sizeof(reading)) > 0) {
+            sum.enabled += reading.enabled;
+            sum.running += reading.running;
+            sum.lost += reading.lost;
+        }
+    }
+    sum.lost = MAX(sum.lost, sampler->lost) + sampler->followed_lost;
+    if (sum.lost) {
+        g_ptr_array_add(notes, g_strdup_printf(
+            "%" PRIu64 " samples were lost, since they came faster than they "
+            "were read; sample less often", sum.lost));
+    }
+    if (sampler->throttles) {
+        g_ptr_array_add(notes, g_strdup_printf(
+            "the host's kernel paused sampling %" PRIu64 " times, at its "
+            "perf_event_max_sample_rate; sample less often",
+            sampler->throttles));
+    }
+    if (sum.running < sum.enabled * (1 - NEGLIGIBLE_SHARE)) {
+        g_ptr_array_add(notes, g_strdup_printf(
+            "sampling ran for %.0f%% of the time, since other events needed "
+            "the host's counters", 100.0 * sum.running / sum.enabled));
+    }
+    return notes;
+}

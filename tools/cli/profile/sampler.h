@@ -1,0 +1,65 @@
+/* SPDX-License-Identifier: GPL-2.0-or-later */
+/* Samples one event on every CPU of the host, in guests and outside them. */
+#ifndef VPERF_CLI_SAMPLER_H
+#define VPERF_CLI_SAMPLER_H
+
+#include "profile.h"
+#include "rings.h"
+
+#define SAMPLER_DEFAULT_FREQUENCY 997
+#define SAMPLER_MAX_FREQUENCY 20000
+
+/* NULL or 0 leaves each choice to the sampler. */
+typedef struct SamplerOptions {
+    char *event;
+    gint64 period;
+    int frequency;
+    gboolean call_graph;
+} SamplerOptions;
+
+typedef struct Overflow {
+    Context context;
+    bool is_followed;       /* it is of the thread's own events */
+    int cpu;
+    pid_t pid;
+    pid_t tid;
+    uint64_t time;
+    /* In a guest, its one address; none if the interrupt came too late. */
+    const uint64_t *chain;
+    unsigned length;
+} Overflow;
+
+typedef struct SamplerListener {
+    void (*overflow)(void *opaque, const Overflow *overflow);
+    /* Any record but a sample. */
+    void (*record)(void *opaque, const struct perf_event_header *record);
+} SamplerListener;
+
+typedef struct Sampler Sampler;
+
+/* It starts disabled. */
+Sampler *sampler_new(const SamplerOptions *options, GError **error);
+void sampler_free(Sampler *sampler);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Sampler, sampler_free)
+
+void sampler_enable(Sampler *sampler, bool enable);
+
+/*
+ * Gives a thread events of its own, which signal it at each sample. The CPUs'
+ * events go on sampling it too, so the caller has to drop those samples.
+ */
+bool sampler_follow(Sampler *sampler, pid_t tid, int signal, GError **error);
+void sampler_unfollow(Sampler *sampler, pid_t tid);
+
+/* When it is readable, a drain is due. */
+int sampler_fd(const Sampler *sampler);
+/* All but the start. */
+ProfileHead sampler_head(const Sampler *sampler);
+
+void sampler_drain(Sampler *sampler, const SamplerListener *listener,
+                   void *opaque);
+
+/* A sentence for each way in which samples have gone missing. */
+GPtrArray *sampler_shortfalls(const Sampler *sampler);
+
+#endif
