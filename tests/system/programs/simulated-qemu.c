@@ -69,15 +69,17 @@ static void *repeat(void (*work)(uint64_t amount), uint64_t amount)
     uint64_t period = number_option("-period", "100000") * 1000;
     uint64_t due = read_clock(CLOCK_MONOTONIC);
 
-    while (amount) {
+    if (!amount) {
+        pause();
+        return NULL;
+    }
+    for (;;) {
         work(amount);
         due += period;
         clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &(struct timespec) {
                             due / NS_PER_SECOND, due % NS_PER_SECOND
                         }, NULL);
     }
-    pause();
-    return NULL;
 }
 
 static void *run_vcpu(void *fifo)

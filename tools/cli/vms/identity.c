@@ -20,8 +20,11 @@ static char *take_parameter(const char **cursor)
     const char *text = *cursor;
 
     for (; *text; text++) {
-        if (*text == ',' && *++text != ',') {
-            break;
+        if (*text == ',') {
+            text++;
+            if (*text != ',') {
+                break;
+            }
         }
         g_string_append_c(parameter, *text);
     }
