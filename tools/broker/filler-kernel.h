@@ -9,8 +9,8 @@
 /* hw_perf_event.interrupts while the kernel throttles the event */
 #define KERNEL_THROTTLED (~0ULL)
 
-#pragma clang attribute push (__attribute__((preserve_access_index)), \
-                              apply_to = record)
+#pragma clang attribute push(__attribute__((preserve_access_index)), \
+                             apply_to = record)
 
 struct pt_regs___x86 {
     unsigned long ip;
