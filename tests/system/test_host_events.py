@@ -46,7 +46,8 @@ def host():
 @pytest.fixture(scope="module")
 def module_guest(host):
     sandbox = "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny"
-    return host.start_guest(user="user", policy=POLICY, qemu_args=["-sandbox", sandbox])
+    options = {"user": "user", "memory_mib": 256, "qemu_args": ["-sandbox", sandbox]}
+    return host.start_guest(policy=POLICY, **options)
 
 
 @pytest.fixture
@@ -237,3 +238,19 @@ def test_the_brokers_death_is_reported(host, guest):
     wait_for_note(guest, "start virtio-perf-broker")
     assert status(guest)["tracepoints"] == []
     host.start_broker()
+
+
+def test_tracing_outlives_the_device_and_the_host(guest):
+    def assert_exits_arrive():
+        script = f"echo >{TRACEFS}/trace; {WORKLOAD} exits 16; {SETTLE}; cat {TRACEFS}/trace"
+        assert guest.run(script).stdout.count(READER) == 16
+
+    enable(guest, "vm_exit")
+    driver = "/sys/bus/virtio/drivers/virtio_perf"
+    guest.run(f"cd {driver}; device=$(echo virtio*); echo $device >unbind; echo $device >bind")
+    assert_exits_arrive()
+    guest.migrate()
+    guest.wait_until(lambda: status(guest)["tracepoints"], "the driver to start it again")
+    assert_exits_arrive()
+    host_events.check_own_exits_are_not_counted(guest, tolerance=100)
+    guest.run("rmmod virtio_perf && modprobe virtio_perf")
