@@ -44,7 +44,7 @@ typedef struct VPerfBrokerRequest {
 /*
  * Starts a source, whose number is in head.counter, on head.vcpu and
  * head.thread. The reply has the description; for preemptions, the descriptor
- * of a switch log too, and the thread gets VPERF_BROKER_PREEMPT_SIGNAL for each.
+ * of a switch log too, and each sends the thread VPERF_BROKER_PREEMPT_SIGNAL.
  */
 typedef struct VPerfBrokerTraceRequest {
     VPerfBrokerRequest head;
@@ -52,7 +52,8 @@ typedef struct VPerfBrokerTraceRequest {
     char selection[VIRTIO_PERF_REASON_SIZE];    /* with spaces between words */
 } VPerfBrokerTraceRequest;
 
-static inline size_t vperf_broker_request_size(const VPerfBrokerRequest *request)
+static inline size_t
+vperf_broker_request_size(const VPerfBrokerRequest *request)
 {
     return request->op == VPERF_BROKER_START_SOURCE ?
            sizeof(VPerfBrokerTraceRequest) : sizeof(*request);
@@ -61,7 +62,7 @@ static inline size_t vperf_broker_request_size(const VPerfBrokerRequest *request
 /* QEMU's SIG_IPI */
 #define VPERF_BROKER_PREEMPT_SIGNAL SIGUSR1
 
-/* Has size, source, lost, values, and a time on CLOCK_MONOTONIC; or only lost. */
+/* Has size, source, lost, values and a CLOCK_MONOTONIC time; or only lost. */
 typedef struct VPerfBrokerRecord {
     uint64_t vcpu;
     struct virtio_perf_trace trace;

@@ -140,8 +140,9 @@ bool vperf_policy_allows_selection(const VPerfPolicy *policy, char **selection,
         g_autofree char *fields = g_strjoinv("; ", selection + 1);
         g_autofree char *what = g_strdup_printf("tracepoint \"%s\"",
                                                 selection[0]);
-        g_autofree char *section = g_strdup_printf("[tracepoint %s] fields = %s",
-                                                   selection[0], fields);
+        g_autofree char *section =
+            g_strdup_printf("[tracepoint %s] fields = %s", selection[0],
+                            fields);
 
         deny(policy, what, g_strchomp(section), denial);
     }

@@ -135,7 +135,8 @@ static bool open_pipe(VPerfSession *session, GError **error)
         g_set_error_literal(error, VPERF_ERROR, VIRTIO_PERF_S_CANNOT_COUNT,
                             session->config.kvm ?
                             "only the host's broker can trace; start "
-                            "virtio-perf-broker, and let the VMM's user reach it" :
+                            "virtio-perf-broker, and let the VMM's user "
+                            "reach it" :
                             "the guest's CPU is emulated; it needs KVM");
         return false;
     }

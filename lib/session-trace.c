@@ -2,9 +2,9 @@
 /*
  * Which host events reach the guest, and when it is interrupted for them.
  *
- * An interrupt has an echo: the vCPU wakes, enters, exits and halts, and each of
- * those can be an event. An echo never earns another interrupt, so an idle guest
- * falls quiet. Its records wait in the eventq for the next real one.
+ * An interrupt has an echo: the vCPU wakes, enters, exits and halts, and each
+ * of those can be an event. An echo never earns another interrupt, so an idle
+ * guest falls quiet. Its records wait in the eventq for the next real one.
  */
 #include "trace-private.h"
 
@@ -56,7 +56,8 @@ static unsigned read_preemptions(VPerfTrace *trace, unsigned vcpu,
     VPERF_LOCK_GUARD(&trace->lock);
     VPerfSwitchLog *log = &trace->vcpus[vcpu].switches;
     bool overrun = false;
-    unsigned count = log->ring ? vperf_switch_log_read(log, found, &overrun) : 0;
+    unsigned count = log->ring ? vperf_switch_log_read(log, found, &overrun)
+                               : 0;
 
     for (unsigned i = 0; i < count; i++) {
         records[i] = (VPerfBrokerRecord) {

@@ -33,7 +33,8 @@ unsigned vperf_session_preemptions(VPerfSession *session, unsigned vcpu,
  * Makes a record ready for the guest, and returns the pair to queue it on; or
  * -1 to skip it. If that has no room, call vperf_session_lose_record().
  */
-int vperf_session_admit_record(VPerfSession *session, VPerfBrokerRecord *record);
+int vperf_session_admit_record(VPerfSession *session,
+                               VPerfBrokerRecord *record);
 void vperf_session_lose_record(VPerfSession *session,
                                const VPerfBrokerRecord *record);
 

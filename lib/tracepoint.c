@@ -22,7 +22,7 @@ static const char *const synonyms[][2] = {
     { "guest_rip", "vcpu_pc" },
 };
 
-/* A format does not say which long is an address, so these are the only ones. */
+/* A format does not say which long is an address, so only these may pass. */
 static const char harmless_wide_fields[] =
     "^(kvm:\\w+\\.("
         "gpa|gva|gfn|ipa|fault_address|"                /* guest memory */

@@ -80,7 +80,7 @@ static inline struct pmu *vperf_task_pmu(struct task_struct *task)
 #endif
 
 /* trace_puts() itself would mark the kernel as one that is being debugged. */
-#if __has_include(<linux/trace_printk.h>)
+#if __has_include("linux/trace_printk.h")
 #include <linux/trace_printk.h>
 #define vperf_trace_puts(text) __trace_puts(_THIS_IP_, text)
 #else

@@ -14,11 +14,6 @@
  * A ring buffer stamps an event as it is written, so each also says when it
  * happened: on the "local" trace clock, and as an age for any other.
  */
-#define VPERF_MOMENT_FIELDS		\
-	__field(u64, time)		\
-	__field(u64, age)		\
-	__field(u32, lost)
-
 #define VPERF_MOMENT_ASSIGN(moment) do {	\
 	__entry->time = (moment)->time;		\
 	__entry->age = (moment)->age;		\
@@ -26,8 +21,8 @@
 } while (0)
 
 #define VPERF_MOMENT_FORMAT " time=%llu.%09llu age=%llu lost=%u"
-#define VPERF_MOMENT_ARGS \
-	__entry->time / 1000000000, __entry->time % 1000000000, __entry->age, __entry->lost
+#define VPERF_SECONDS (__entry->time / 1000000000)
+#define VPERF_NANOSECONDS (__entry->time % 1000000000)
 
 TRACE_EVENT_FN(vcpu_preempt,
 	TP_PROTO(const struct vperf_moment *moment, u64 length),
@@ -35,7 +30,9 @@ TRACE_EVENT_FN(vcpu_preempt,
 
 	TP_STRUCT__entry(
 		__field(u64, length)
-		VPERF_MOMENT_FIELDS
+		__field(u64, time)
+		__field(u64, age)
+		__field(u32, lost)
 	),
 
 	TP_fast_assign(
@@ -43,7 +40,8 @@ TRACE_EVENT_FN(vcpu_preempt,
 		VPERF_MOMENT_ASSIGN(moment);
 	),
 
-	TP_printk("length=%llu" VPERF_MOMENT_FORMAT, __entry->length, VPERF_MOMENT_ARGS),
+	TP_printk("length=%llu" VPERF_MOMENT_FORMAT, __entry->length,
+		  VPERF_SECONDS, VPERF_NANOSECONDS, __entry->age, __entry->lost),
 	vperf_preempt_enable, vperf_preempt_disable
 );
 
@@ -53,7 +51,9 @@ TRACE_EVENT_FN(vcpu_wakeup,
 
 	TP_STRUCT__entry(
 		__field(u64, halted)
-		VPERF_MOMENT_FIELDS
+		__field(u64, time)
+		__field(u64, age)
+		__field(u32, lost)
 		__field(bool, slept)
 	),
 
@@ -64,7 +64,8 @@ TRACE_EVENT_FN(vcpu_wakeup,
 	),
 
 	TP_printk("halted=%llu slept=%d" VPERF_MOMENT_FORMAT,
-		  __entry->halted, __entry->slept, VPERF_MOMENT_ARGS),
+		  __entry->halted, __entry->slept,
+		  VPERF_SECONDS, VPERF_NANOSECONDS, __entry->age, __entry->lost),
 	vperf_wakeup_enable, vperf_wakeup_disable
 );
 
@@ -74,7 +75,9 @@ TRACE_EVENT_FN(vm_exit,
 
 	TP_STRUCT__entry(
 		__field(unsigned long, ip)
-		VPERF_MOMENT_FIELDS
+		__field(u64, time)
+		__field(u64, age)
+		__field(u32, lost)
 		__field(u32, code)
 		__string(reason, reason)
 	),
@@ -87,7 +90,8 @@ TRACE_EVENT_FN(vm_exit,
 	),
 
 	TP_printk("reason=%s code=0x%x ip=%pS" VPERF_MOMENT_FORMAT,
-		  __get_str(reason), __entry->code, (void *)__entry->ip, VPERF_MOMENT_ARGS),
+		  __get_str(reason), __entry->code, (void *)__entry->ip,
+		  VPERF_SECONDS, VPERF_NANOSECONDS, __entry->age, __entry->lost),
 	vperf_exit_enable, vperf_exit_disable
 );
 
@@ -98,7 +102,9 @@ TRACE_EVENT_FN(host_page_fault,
 	TP_STRUCT__entry(
 		__field(u64, address)
 		__field(unsigned long, ip)
-		VPERF_MOMENT_FIELDS
+		__field(u64, time)
+		__field(u64, age)
+		__field(u32, lost)
 	),
 
 	TP_fast_assign(
@@ -108,7 +114,8 @@ TRACE_EVENT_FN(host_page_fault,
 	),
 
 	TP_printk("address=0x%llx ip=%pS" VPERF_MOMENT_FORMAT,
-		  __entry->address, (void *)__entry->ip, VPERF_MOMENT_ARGS),
+		  __entry->address, (void *)__entry->ip,
+		  VPERF_SECONDS, VPERF_NANOSECONDS, __entry->age, __entry->lost),
 	vperf_fault_enable, vperf_fault_disable
 );
 
@@ -117,7 +124,9 @@ TRACE_EVENT_FN(host_event,
 	TP_ARGS(moment, name, fields),
 
 	TP_STRUCT__entry(
-		VPERF_MOMENT_FIELDS
+		__field(u64, time)
+		__field(u64, age)
+		__field(u32, lost)
 		__string(name, name)
 		__string(fields, fields)
 	),
@@ -129,7 +138,8 @@ TRACE_EVENT_FN(host_event,
 	),
 
 	TP_printk("%s%s" VPERF_MOMENT_FORMAT,
-		  __get_str(name), __get_str(fields), VPERF_MOMENT_ARGS),
+		  __get_str(name), __get_str(fields),
+		  VPERF_SECONDS, VPERF_NANOSECONDS, __entry->age, __entry->lost),
 	vperf_other_enable, vperf_other_disable
 );
 

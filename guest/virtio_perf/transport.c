@@ -205,7 +205,8 @@ bool vperf_link_next_sample(struct vperf_link *link,
 
 	*sample = buffer->sample;
 	if (unlikely(le16_to_cpu(sample->type) == VIRTIO_PERF_RECORD_TRACE))
-		link->has_backlog |= vperf_host_trace(buffer, min_t(size_t, length, sizeof(*buffer)));
+		link->has_backlog |= vperf_host_trace(buffer,
+						      min_t(size_t, length, sizeof(*buffer)));
 	offer(link->eventq, buffer);
 	return true;
 }

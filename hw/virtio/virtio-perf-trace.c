@@ -3,8 +3,8 @@
  * Virtio performance monitoring device: host events
  *
  * A vCPU's thread queues its own preemptions on its way back into the guest, so
- * that they land at the gap. The rest come from the broker in batches, which the
- * main loop queues.
+ * that they land at the gap. The rest come from the broker in batches, which
+ * the main loop queues.
  */
 #include "qemu/osdep.h"
 #include "hw/core/cpu.h"

@@ -64,7 +64,8 @@ def check_exit_reasons(guest, reason, function, exits_for_each=1):
     events = trace(guest, "vm_exit", f"{WORKLOAD} exits 320; {SETTLE}")
     places = Counter((it.field("reason"), it.field("ip").split("+")[0]) for it in events)
     assert places[reason, function] == 320 * exits_for_each
-    assert not [place for place in places if place[1].startswith(("vperf_write", "vperf_own", "vperf_hyp"))]
+    own = ("vperf_write", "vperf_own", "vperf_hypercall")
+    assert not [place for place in places if place[1].startswith(own)]
 
 
 def check_exit_profile(guest, function, least_percent):

@@ -206,10 +206,10 @@ def test_nothing_of_the_host_or_of_a_neighbour_arrives(host, guest, cleanup):
     enable(neighbour, "vm_exit")
 
     def work():
-        with host.start(["/tmp/secret-hog", "-c", HOG]):
-            with neighbour.start(f"{WORKLOAD} exits 1600") as noise:
-                guest.run(f"{WORKLOAD} loop 3e7")
-                noise.wait()
+        hog = ["/tmp/secret-hog", "-c", HOG]
+        with host.start(hog), neighbour.start(f"{WORKLOAD} exits 1600") as noise:
+            guest.run(f"{WORKLOAD} loop 3e7")
+            noise.wait()
 
     buffers, text = received_buffers(guest, work)
     everything = b"".join(buffers)

@@ -56,13 +56,15 @@ static void test_selections(void)
               "[tracepoint kvm:kvm_vcpu_wakeup]\nfields = waited\n"
               "[tracepoint a:second]\nfields =\n");
     g_autoptr(VPerfPolicy) closed =
-        parse("[events]\ndeny = *\n[tracepoint sched:sched_switch]\nfields =\n");
+        parse("[events]\ndeny = *\n"
+              "[tracepoint sched:sched_switch]\nfields =\n");
 
     assert_selection(policy, VIRTIO_PERF_TRACE_PREEMPT,
                      "[tracepoint sched:sched_switch] fields =");
     assert_selection(policy, VIRTIO_PERF_TRACE_WAKEUP,
                      "[tracepoint kvm:kvm_vcpu_wakeup] fields = ns");
-    assert_selection(policy, VIRTIO_PERF_TRACE_EXIT, "kvm:kvm_exit exit_reason");
+    assert_selection(policy, VIRTIO_PERF_TRACE_EXIT,
+                     "kvm:kvm_exit exit_reason");
     assert_selection(policy, VIRTIO_PERF_TRACE_FAULT,
                      "kvm:kvm_page_fault fault_address guest_rip");
     assert_selection(policy, VIRTIO_PERF_TRACE_OTHER, "a:first x y");
@@ -141,8 +143,8 @@ static void test_exit_reasons(void)
     Encoder *arm64 = new_encoder("kvm:kvm_exit exit_reason",
         FORMAT(FIELD("int ret", 8, 4, 1) FIELD("u32 esr_ec", 12, 4, 0),
                "\"%s: class (%s)\", __print_symbolic(REC->ret, { 0, \"IRQ\" }, "
-               "{ 2, \"TRAP\" }), __print_symbolic(REC->esr_ec, { 1, \"WFx\" })"),
-        NULL);
+               "{ 2, \"TRAP\" }), "
+               "__print_symbolic(REC->esr_ec, { 1, \"WFx\" })"), NULL);
 
     assert_reason(x86, 1, 3, "ONE");
     assert_reason(x86, 2, 3, "the other");

@@ -155,7 +155,8 @@ static void serve_start_tracer(Call *call)
     Client *client = call->client;
 
     if (require(call, !client->tracer, "to start its tracer twice")) {
-        client->tracer = tracer_new(client->peer, &call->reply_fd, &call->error);
+        client->tracer = tracer_new(client->peer, &call->reply_fd,
+                                    &call->error);
     }
 }
 
@@ -175,7 +176,8 @@ static void serve_start_source(Call *call)
 
     /* Nothing else may reach the log. */
     if (!require_source(call) ||
-        !require(call, memchr(text, '\0', sizeof(request->selection)) && *text &&
+        !require(call, memchr(text, '\0', sizeof(request->selection)) &&
+                 *text &&
                  !text[strspn(text, G_CSET_a_2_z G_CSET_DIGITS "_-: ")],
                  "for something that is no tracepoint")) {
         return;
