@@ -41,13 +41,20 @@ static bool is_clock(const VPerfEvent *event)
            event->config == VIRTIO_PERF_VCPU_CLOCK;
 }
 
+/* On x86 a sample's NMI and interrupt can take five exits of their own. */
+#ifdef __x86_64__
+#define MIN_EXIT_PERIOD 32
+#else
+#define MIN_EXIT_PERIOD 1
+#endif
+
 uint64_t vperf_min_period(const VPerfEvent *event, uint32_t samples_per_second)
 {
     if (is_clock(event)) {
         return 1000000000 / MAX(samples_per_second, 1);
     }
     if (event->type == VIRTIO_PERF_TYPE_VCPU) {
-        return 1;
+        return event->config == VIRTIO_PERF_VCPU_EXITS ? MIN_EXIT_PERIOD : 1;
     }
     if (event->flags & VIRTIO_PERF_EVENT_HOST) {
         return MIN_HOST_PERIOD;
