@@ -13,3 +13,6 @@ foreach name : ['bystander', 'vcpus']
              dependencies: [vperf, dependency('threads')],
              install: true, install_tag: 'tests')
 endforeach
+
+executable('virtio-perf-bench-samples', 'samples.c', dependencies: profile_format,
+           install: true, install_tag: 'tests')
