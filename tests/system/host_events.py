@@ -64,15 +64,15 @@ def check_exit_reasons(guest, reason, function, exits_for_each=1):
     events = trace(guest, "vm_exit", f"{WORKLOAD} exits 320; {SETTLE}")
     places = Counter((it.field("reason"), it.field("ip").split("+")[0]) for it in events)
     assert places[reason, function] == 320 * exits_for_each
-    own = ("vperf_write", "vperf_own", "vperf_hypercall")
+    own = ("vperf_write", "vperf_own_exits_start", "vperf_hypercall")
     assert not [place for place in places if place[1].startswith(own)]
 
 
-def check_exit_profile(guest, function, least_percent):
+def check_exit_profile(guest, function, caller, least_percent):
     samples = record(guest, f"-g -e {EXITS} {WORKLOAD} exits 1600")
     assert percentages(samples)[function] > least_percent
     stacks = [sample.stack for sample in samples if sample.function == function]
-    assert sum("exits" in stack for stack in stacks) > 0.9 * len(stacks)
+    assert sum(caller in stack for stack in stacks) > 0.9 * len(stacks)
 
 
 def check_own_exits_are_not_sampled(guest, tolerance):

@@ -165,7 +165,7 @@ def test_a_reload_stops_an_event_and_another_resumes_it(host, guest):
 
 
 def test_vm_exits_names_the_function(guest):
-    host_events.check_exit_profile(guest, READER, 90)
+    host_events.check_exit_profile(guest, READER, "exits", 90)
 
 
 def test_vm_exits_leaves_out_the_devices_own(guest):

@@ -25,7 +25,7 @@ def test_the_preset_fits_this_host(host):
 
 
 def test_vm_exits_names_the_function(guest):
-    host_events.check_exit_profile(guest, "pci_conf1_read", 60)
+    host_events.check_exit_profile(guest, "pci_conf1_read", "pci_read_config", 60)
 
 
 def test_vm_exits_leaves_out_the_devices_own(guest):
