@@ -14,12 +14,17 @@ from host_view import descriptors, perf_descriptors, perf_rings
 from perf_tool import DATA, RECORD, STAT, WORKLOAD, stat
 
 from rig import kernel
-from rig.hosts import DEVICE_ID
+from rig.hosts import DEVICE_ID, start_host
 
 DRIVER = "/sys/bus/virtio/drivers/virtio_perf"
 EVENT = "-e virtio_perf/vcpu_clock/ -c 2000000"
 SLOT = "slot0"
 CPUS = (0, 1)
+# For an emulated host, whose one CPU a vCPU wastes while it waits for another.
+SHORT_TIME_SLICES = """
+cd /sys/kernel/debug/sched; echo 100000 >base_slice_ns
+echo HRTICK >features; echo NO_RUN_TO_PARITY >features
+"""
 TROUBLE = re.compile(
     r"virtio_perf(?!.*taint)|NMI|irq handler|nobody cared|unexpected IRQ"
     r"|[Ss]purious (?!LAPIC timer)"
@@ -148,8 +153,11 @@ class WithOneGuest:
     """A subclass names its host's `kind` and `arch`, and its guest's `smp`."""
 
     @pytest.fixture(scope="class")
-    def host(self, shared_machines):
-        return shared_machines.host(self.kind, self.arch)
+    def host(self):
+        with start_host(self.kind, arch=self.arch) as host:
+            if host.vm and self.arch == "arm64":
+                host.run(SHORT_TIME_SLICES)
+            yield host
 
     @pytest.fixture(scope="class")
     def guest(self, host):

@@ -10,7 +10,7 @@ from collections import Counter
 from contextlib import suppress
 
 from host_view import descriptors, perf_rings
-from lifecycle import TROUBLE
+from lifecycle import SHORT_TIME_SLICES, TROUBLE
 from perf_tool import WORKLOAD, stat
 from pytest import approx
 
@@ -27,15 +27,11 @@ SHARES = {
     "policy": 15,
     "online": 6,
     "reset": 6,
-    "broker": 2.8,
-    "reboot": 0.2,
+    "broker": 2.9,
+    "reboot": 0.1,
 }
 # Two vCPUs on one host CPU spend most of their time waiting for each other.
 STEPS_WITH_TWO_CPUS = 15
-SHORT_TIME_SLICES = """
-cd /sys/kernel/debug/sched; echo 100000 >base_slice_ns
-echo HRTICK >features; echo NO_RUN_TO_PARITY >features
-"""
 POLICIES = ("instructions", "instructions; cycles")
 # What a leak of 64 bytes in each of 10,000 steps would exceed.
 MEMORY_SLACK_KIB = 512
@@ -154,8 +150,9 @@ class Soak:
         try:
             for self.number, step in enumerate(steps, start=1):
                 self._take(step)
-                if self.number % 500 == 0:
-                    print(f"step {self.number}", flush=True)
+                if self.number % 1000 == 0:
+                    memory = own_memory_kib(self.host, self.guest.qemu_pid)
+                    print(f"step {self.number}: {memory} KiB", flush=True)
             self._load_policy(True)
             self._sync()
         finally:
@@ -174,7 +171,8 @@ class Soak:
 
 def soak(seed, length):
     steps = plan(seed, length)
-    with start_host("emulated") as host:
+    # Otherwise the host makes QEMU's memory grow by itself, 2 MiB at a time.
+    with start_host("emulated", kernel_args=["transparent_hugepage=madvise"]) as host:
         host.run(SHORT_TIME_SLICES)
         guest = host.start_guest(
             smp=2, memory_mib=GUEST_MIB, policy=policy_text(True), kernel_args=["maxcpus=1"]

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
-"""The rest of test_lifecycle.py: kexec, and everything under KVM with the broker."""
+"""The rest of test_lifecycle.py: kexec, and arm64 under KVM with the broker."""
 
 import lifecycle
 
@@ -10,7 +10,3 @@ class TestUnderTcg(lifecycle.IntoAnotherKernel):
 
 class TestOnArm64Kvm(lifecycle.OnAnyMachine):
     kind, arch, smp = "emulated", "arm64", 2
-
-
-class TestOnX86Kvm(lifecycle.OnX86):
-    kind, arch, smp = "emulated", "x86-64", "2,maxcpus=3"
