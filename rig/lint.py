@@ -17,10 +17,13 @@ from .arch import NATIVE, X86_64
 from .options import DEFAULT_KERNEL
 from .outcome import Tally
 from .paths import BUILD, SOURCE, STORE
-from .steps import RigError, files_under, locked, produce, run
+from .steps import RigError, digest, files_under, locked, produce, run
 
 # buildroot.py installs it, since Debian has no package.
 RUFF = STORE / "ruff/bin/ruff"
+PASSED = BUILD / "lint-passed"
+# All but the module, which has Linux's manners.
+C_DIRECTORIES = "bench guest/agent hw lib rig tests tools"
 # Code that is built outside QEMU cannot call QEMU's helpers or use its arch macros.
 ADVICE_FOR_QEMU_ONLY = re.compile(
     r"(?!hw/|tests/qtest/)\S+ \w+: .*(\bqemu_\w+|architecture specific|signal is not portable)"
@@ -36,10 +39,18 @@ def _sources(directories: str, *suffixes: str) -> list[str]:
     return [str(file.relative_to(SOURCE)) for file in files if file.suffix in suffixes]
 
 
-def _check_each(command: list[str], files: list[str]) -> None:
+def _check_each(command: list[str], files: list[str], *inputs: Path) -> None:
+    """A file that has passed is checked again once it, the command or an input changes."""
+    key = digest(command, *inputs)
+    PASSED.mkdir(exist_ok=True)
+
     def findings(file: str) -> str:
+        stamp = PASSED / digest(key, file, SOURCE / file)
+        if stamp.exists():
+            return ""
         result = subprocess.run([*command, file], cwd=SOURCE, capture_output=True, text=True)
         if not result.returncode:
+            stamp.touch()
             return ""
         lines = (result.stdout + result.stderr).splitlines() or [f"{file}: {command[0]} failed"]
         # clang-tidy's notes retrace each path step by step, and bury the findings.
@@ -54,7 +65,7 @@ def _qemu_checkpatch() -> None:
     script = str(qemu_source.STABLE.unpack() / "scripts/checkpatch.pl")
     command = ["perl", script, "--no-tree", "--terse", "--color=never", "--file"]
     try:
-        _check_each(command, _sources("bench guest/agent hw lib rig tests tools", ".c", ".h"))
+        _check_each(command, _sources(C_DIRECTORIES, ".c", ".h"))
     except RigError as error:
         findings = [
             line
@@ -90,7 +101,9 @@ def _tidy(directory: Path, prefix: Path) -> None:
     files = {os.path.normpath(directory / entry["file"]) for entry in entries}
     command = ["clang-tidy", "--quiet", f"--config-file={SOURCE}/.clang-tidy", f"-p={directory}"]
     command += ["--extra-arg=-Wno-everything"]
-    _check_each(command, sorted(file for file in files if file.startswith(str(prefix))))
+    headers = [SOURCE / name for name in _sources(C_DIRECTORIES + " include", ".h")]
+    chosen = sorted(file for file in files if file.startswith(str(prefix)))
+    _check_each(command, chosen, SOURCE / ".clang-tidy", SOURCE / "qapi", *headers)
 
 
 def _clang_tidy() -> None:

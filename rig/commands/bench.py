@@ -11,7 +11,7 @@ from dataclasses import asdict
 from fnmatch import fnmatch
 from pathlib import Path
 
-from bench import chart, report, scale, top, tracing
+from bench import chart, profiling, report, scale, top, tracing
 from bench.measure import Subject
 from bench.rows import ROWS, Row
 
@@ -79,6 +79,15 @@ def _show_tracing(arguments: argparse.Namespace) -> int:
     return 0
 
 
+def _show_profiling(arguments: argparse.Namespace) -> int:
+    figures = profiling.measure(arguments.host)
+    if arguments.json:
+        print(json.dumps({"host": arguments.host, "figures": list(map(asdict, figures))}, indent=2))
+    else:
+        print(profiling.as_table(figures))
+    return 0
+
+
 def main(arguments: argparse.Namespace) -> int:
     if arguments.scale:
         return _show_scale(arguments)
@@ -88,6 +97,8 @@ def main(arguments: argparse.Namespace) -> int:
         return 0
     if arguments.tracing:
         return _show_tracing(arguments)
+    if arguments.profiling:
+        return _show_profiling(arguments)
     if arguments.list:
         print(*(f"{row.name:<18}{row.title}" for row in ROWS), sep="\n")
         print(f"\nPeers: {', '.join(PEERS)}")
