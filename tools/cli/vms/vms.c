@@ -33,6 +33,7 @@ struct Vms {
     VmsListener listener;
     void *opaque;
     DIR *proc;
+    int proc_fd;
     unsigned refreshes;
     GHashTable *processes;  /* by pid */
     GHashTable *workers;    /* vhost kernel threads' owners, by their own pid */
@@ -60,6 +61,7 @@ Vms *vms_new(const VmsListener *listener, void *opaque, GError **error)
     vms->listener = listener ? *listener : (VmsListener) {};
     vms->opaque = opaque;
     vms->proc = proc;
+    vms->proc_fd = dirfd(proc);
     vms->processes = g_hash_table_new_full(NULL, NULL, NULL, g_free);
     vms->workers = g_hash_table_new(NULL, NULL);
     vms->list = g_ptr_array_new();
@@ -123,7 +125,7 @@ static nlink_t task_links(int directory)
 
 static void add_vm(Vms *vms, Process *process, const char *entry, pid_t pid)
 {
-    int directory = openat(dirfd(vms->proc), entry,
+    int directory = openat(vms->proc_fd, entry,
                            O_PATH | O_DIRECTORY | O_CLOEXEC);
     struct stat status;
     Vm *vm;
@@ -153,7 +155,7 @@ static void examine_kernel_thread(Vms *vms, Process *process, const char *entry,
     pid_t owner;
 
     /* A new one has its parent's name for a moment. */
-    if (!task_stat_read(dirfd(vms->proc), entry, &stat) ||
+    if (!task_stat_read(vms->proc_fd, entry, &stat) ||
         !stat.kernel_thread || g_str_equal(stat.name, "kthreadd")) {
         return;
     }
@@ -171,7 +173,7 @@ static void examine(Vms *vms, Process *process, const char *entry, pid_t pid)
 {
     g_autofree char *link = g_strconcat(entry, "/exe", NULL);
     char path[PATH_MAX];
-    ssize_t size = readlinkat(dirfd(vms->proc), link, path, sizeof(path) - 1);
+    ssize_t size = readlinkat(vms->proc_fd, link, path, sizeof(path) - 1);
     const char *program;
 
     if (size < 0) {
