@@ -79,6 +79,11 @@ static inline struct pmu *vperf_task_pmu(struct task_struct *task)
 #define vperf_assign_str(field) __assign_str(field, field)
 #endif
 
+/* For sparse. */
+#ifndef __has_include
+#define __has_include(header) 0
+#endif
+
 /* trace_puts() itself would mark the kernel as one that is being debugged. */
 #if __has_include("linux/trace_printk.h")
 #include <linux/trace_printk.h>

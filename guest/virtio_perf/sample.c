@@ -133,7 +133,7 @@ bool vperf_only_fills_ring(const struct perf_event *event)
 	if (READ_ONCE(event->prog))
 		return false;
 #endif
-	return rcu_access_pointer(owner->rb) && !READ_ONCE(owner->fasync) &&
+	return READ_ONCE(owner->rb) && !READ_ONCE(owner->fasync) &&
 	       !atomic_read(&event->event_limit) && !event->attr.sigtrap;
 }
 
