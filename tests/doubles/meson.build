@@ -8,7 +8,8 @@ host_pmu_double = shared_module('host-pmu', 'host-pmu.c',
                                 dependencies: dependency('dl'),
                                 install: true, install_dir: doubles_dir,
                                 install_tag: 'tests')
-shared_module('report-memory', 'report-memory.c', name_prefix: '',
+shared_module('trim-memory', 'trim-memory.c', name_prefix: '',
+              dependencies: dependency('threads'),
               install: true, install_dir: doubles_dir, install_tag: 'tests')
 install_subdir('core-types', install_dir: doubles_dir, install_tag: 'tests')
 

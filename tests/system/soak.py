@@ -3,7 +3,6 @@
 
 import os
 import random
-import re
 import subprocess
 import tempfile
 from collections import Counter
@@ -13,6 +12,7 @@ from host_view import descriptors, perf_rings
 from lifecycle import SHORT_TIME_SLICES, TROUBLE
 from perf_tool import WORKLOAD, stat
 from pytest import approx
+from qemu_memory import MemoryGauge
 
 from rig.hosts import start_host
 
@@ -54,16 +54,9 @@ def plan(seed, length):
     return steps
 
 
-def own_memory_kib(host, pid):
-    """Resident and anonymous, outside the guest's RAM."""
-    text = host.read(f"/proc/{pid}/smaps").decode()
-    sizes = re.findall(r"^Size: +(\d+) kB.*?^Anonymous: +(\d+) kB", text, re.M | re.S)
-    return sum(int(used) for size, used in sizes if int(size) < GUEST_MIB * 1024)
-
-
 class Soak:
-    def __init__(self, host, guest, seed):
-        self.host, self.guest = host, guest
+    def __init__(self, host, guest, gauge, seed):
+        self.host, self.guest, self.gauge = host, guest, gauge
         self.random = random.Random(seed)
         self.number = 0
         self.allows_cycles = True
@@ -151,7 +144,7 @@ class Soak:
             for self.number, step in enumerate(steps, start=1):
                 self._take(step)
                 if self.number % 1000 == 0:
-                    memory = own_memory_kib(self.host, self.guest.qemu_pid)
+                    memory = self.gauge.kib(self.guest, GUEST_MIB)
                     print(f"step {self.number}: {memory} KiB", flush=True)
             self._load_policy(True)
             self._sync()
@@ -166,7 +159,7 @@ class Soak:
         host, pid = self.host, self.guest.qemu_pid
         self.guest.wait_until(lambda: not self.guest.qmp("query-virtio-perf")["events"], "closes")
         held = (descriptors(host, pid), perf_rings(host, pid), descriptors(host, host.broker.pid))
-        return held, own_memory_kib(host, pid)
+        return held, self.gauge.kib(self.guest, GUEST_MIB)
 
 
 def soak(seed, length):
@@ -174,10 +167,15 @@ def soak(seed, length):
     # Otherwise the host makes QEMU's memory grow by itself, 2 MiB at a time.
     with start_host("emulated", kernel_args=["transparent_hugepage=madvise"]) as host:
         host.run(SHORT_TIME_SLICES)
+        gauge = MemoryGauge(host)
         guest = host.start_guest(
-            smp=2, memory_mib=GUEST_MIB, policy=policy_text(True), kernel_args=["maxcpus=1"]
+            smp=2,
+            memory_mib=GUEST_MIB,
+            policy=policy_text(True),
+            kernel_args=["maxcpus=1"],
+            env=gauge.environment,
         )
-        runner = Soak(host, guest, seed)
+        runner = Soak(host, guest, gauge, seed)
         # What is set up on first use, such as the broker's pages, is no leak.
         runner.run(["online", *["open"] * 20, "fork", "policy", "offline"])
         held_before, memory_before = runner.holdings()

@@ -1,13 +1,9 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
 """A device that nobody uses costs nothing."""
 
-import re
-from signal import SIGTERM
-
 import pytest
 from perf_tool import RECORD, STAT, WORKLOAD, parse_stat
-
-from rig import programs
+from qemu_memory import MemoryGauge
 
 DOORBELL_CALL = 0xC300003F
 
@@ -36,19 +32,16 @@ def test_no_exits_or_wake_ups_after_use(emulated_host, emulated_guest):
 
 @pytest.mark.parametrize("vcpus", [1, 64])
 def test_memory(tcg_host, vcpus):
-    doubles = (programs.installed(tcg_host.arch) / programs.HOST_PMU_DOUBLE).parent
-    options = {"smp": f"1,maxcpus={vcpus}", "qemu_args": ["-S"], "wait": False}
-    options["env"] = {"LD_PRELOAD": str(doubles / "report-memory.so")}
+    options = {"smp": f"1,maxcpus={vcpus}", "memory_mib": 2048, "qemu_args": ["-S"], "wait": False}
 
     def private_memory(pmu):
-        with tcg_host.start_guest(pmu=pmu, **options) as guest:
+        gauge = MemoryGauge(tcg_host)
+        with tcg_host.start_guest(pmu=pmu, env=gauge.environment, **options) as guest:
             tcg_host.run(f"until [ -S {guest.directory}/qmp.sock ]; do sleep 0.05; done")
             guest.qmp("query-status")
             # QEMU frees its earlier memory maps in the background.
             tcg_host.run("sleep 2")
-            guest.qemu.signal(SIGTERM)
-            status = guest.qemu.wait().stderr
-        return int(re.search(r"RssAnon:\s+(\d+) kB", status)[1])
+            return gauge.kib(guest, options["memory_mib"])
 
     added_kib = private_memory("virtio") - private_memory("none")
     print(f"the device adds {added_kib} KiB with {vcpus} vCPUs")
