@@ -88,6 +88,8 @@ class Subject:
         return total
 
     def cost(self, row: Row) -> Cost:
+        # Both kernels go on cleaning up for a second after the last row's events close.
+        self._machine.run(["sleep", "2"])
         if row.workload == "command":
             # Brings the command's files into memory.
             self._time(row, with_events=False)

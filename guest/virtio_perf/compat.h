@@ -81,7 +81,7 @@ static inline struct pmu *vperf_task_pmu(struct task_struct *task)
 
 /* For sparse. */
 #ifndef __has_include
-#define __has_include(header) 0
+#define __has_include(...) 0
 #endif
 
 /* trace_puts() itself would mark the kernel as one that is being debugged. */

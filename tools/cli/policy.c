@@ -28,7 +28,8 @@ static bool check_field(const char *path, const VPerfTracepoint *tracepoint,
     /* As in "field:char comm[16];\toffset:8;\tsize:16;" */
     g_autofree char *pattern =
         g_strdup_printf("field:([^;]*[ *](?:%s|%s)(?:\\[[^;]*)?);"
-                        "(?:.*size:(\\d+))?", field, vperf_trace_synonym(field));
+                        "(?:.*size:(\\d+))?", field,
+                        vperf_trace_synonym(field));
     g_autoptr(GRegex) regex = g_regex_new(pattern, G_REGEX_CASELESS |
                                           G_REGEX_RAW, 0, NULL);
     g_autoptr(GMatchInfo) match = NULL;
