@@ -92,8 +92,8 @@ struct vperf_alarm {
 };
 
 struct vperf_regs {
-	struct pt_regs regs;
-	unsigned long frame[2];
+	struct pt_regs *regs;
+	unsigned long frame[2];	/* unwinders follow it only if it is on the stack */
 };
 
 /* Only its own CPU uses this, with interrupts off. */
@@ -125,7 +125,7 @@ struct vperf_cpu {
 	unsigned int users[VIRTIO_PERF_MAX_COUNTERS];
 	struct vperf_alarm alarms[VIRTIO_PERF_MAX_COUNTERS];
 	unsigned long throttled_samples;
-	struct vperf_regs sample_regs;	/* while in_sample */
+	struct pt_regs sample_regs;	/* while in_sample */
 };
 
 DECLARE_PER_CPU(struct vperf_cpu, vperf_cpus);

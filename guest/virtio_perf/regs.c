@@ -53,7 +53,7 @@ static struct pt_regs *host_regs(const struct virtio_perf_sample *sample,
 {
 	bool in_vmm = sample->context == VIRTIO_PERF_CONTEXT_VMM;
 	void (*marker)(void) = in_vmm ? virtio_perf_vmm : virtio_perf_host_kernel;
-	struct pt_regs *regs = kernel_regs_at((unsigned long)marker, &scratch->regs);
+	struct pt_regs *regs = kernel_regs_at((unsigned long)marker, scratch->regs);
 	unsigned long ip = le64_to_cpu(sample->ip);
 
 	/* perf adds the user's stack by itself. */
@@ -103,5 +103,5 @@ struct pt_regs *vperf_sample_regs(const struct virtio_perf_sample *sample,
 		return host_regs(sample, interrupted, scratch);
 	if (interrupted && !!user_mode(interrupted) == is_user)
 		return interrupted;
-	return is_user ? user_regs(ip, &scratch->regs) : kernel_regs_at(ip, &scratch->regs);
+	return is_user ? user_regs(ip, scratch->regs) : kernel_regs_at(ip, scratch->regs);
 }

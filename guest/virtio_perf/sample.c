@@ -157,9 +157,10 @@ static void emit(struct vperf_cpu *cpu, struct perf_event *event, u64 period,
 		.host_cpu = le32_to_cpu(at->sample->host_cpu),
 		.context = at->sample->context,
 	};
+	struct vperf_regs scratch = { .regs = &cpu->sample_regs };
 	struct pt_regs *regs = at->batched_at ?
-		vperf_batched_regs(le64_to_cpu(at->sample->ip), &cpu->sample_regs.regs) :
-		vperf_sample_regs(at->sample, at->interrupted, &cpu->sample_regs);
+		vperf_batched_regs(le64_to_cpu(at->sample->ip), scratch.regs) :
+		vperf_sample_regs(at->sample, at->interrupted, &scratch);
 
 	if (!regs) {
 		count_lost(event, 1);

@@ -172,7 +172,7 @@ def test_ceiling(host, brokerless_guest):
         host.write(CEILING, "[events]\nallow = cylces\n")
         broker.signal(signal.SIGHUP)
         broker.wait_for_output("the old policy stays")
-        assert perf_stat(guest, event, "virtio-perf-workload nap 20")[event] >= 20
+        assert perf_stat(guest, event, "virtio-perf-workload exits 32")[event] >= 32
     finally:
         host.run(["rm", "-f", CEILING])
         host.stop_broker()
