@@ -37,7 +37,7 @@ def as_svg(results: Results, host: str) -> str:
                 _text(LEFT - 10, y + 12, row.title, "end"),
                 _bar(LEFT, y, BAR, GREY),
                 _bar(LEFT, y, BAR * share, BLUE),
-                _text(LEFT + BAR * max(share, 1) + 8, y + 12, f"{1 / share:.1f} times cheaper"),
+                _text(LEFT + BAR * max(share, 1) + 8, y + 12, f"{1 / share:.3g} times cheaper"),
             ]
             y += ROW
     size = f'width="{LEFT + BAR + RIGHT}" height="{y + 4}"'
