@@ -247,7 +247,7 @@ class OnAnyMachine(WithOneGuest):
 
 
 class OnX86(OnAnyMachine):
-    """QEMU's arm64 machine can neither add a CPU nor sleep. The guest has room for 3 CPUs."""
+    """QEMU's arm64 machine cannot add a CPU. The guest has room for 3 CPUs."""
 
     def test_cpu_hot_add_and_remove(self, host, guest):
         remove_third_cpu(guest)
@@ -268,6 +268,10 @@ class OnX86(OnAnyMachine):
         work(guest, "after")
         assert recording.finish() == {"before": CPUS, "after": CPUS}
         assert_is_quiet(host, guest)
+
+
+class Sleeping(WithOneGuest):
+    """Under TCG, SeaBIOS has hung on waking a machine from which a CPU had been removed."""
 
     def test_suspend(self, host, guest):
         recording = Recording(guest)

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
-"""A VM's life under TCG. slow/whole_life.py has kexec, and the same under KVM."""
+"""A VM's life under TCG. slow/whole_life.py has kexec, suspend, and the same under KVM."""
 
 import lifecycle
 
