@@ -20,7 +20,7 @@ from rig.steps import RigError, run, say
 from rig.vm import Vm
 
 RUNS = 3
-LOOP = "virtio-perf-bench command 0 1 virtio-perf-workload loop 1e9".split()
+LOOP = "virtio-perf-bench command 0 1 virtio-perf-workload loop 2e8".split()
 PERIOD = "1000003"
 OUTPUT = "/tmp/bench.data"
 RECORD = ["virtio-perf", "record", "-o", OUTPUT]
@@ -59,7 +59,8 @@ def _recorded_nanoseconds(host: Host, guest: Vm, recorder: list[str]) -> float:
         process.signal(signal.SIGINT)
         process.wait(check=False)
     if recorder[0] == "perf":
-        found = re.search(r"\((\d+) samples\)", process.stderr)
+        listing = host.run(["perf", "report", "--stats", "-i", OUTPUT]).stdout
+        found = re.search(r"SAMPLE events: +(\d+)", listing)
     else:
         found = re.search(r"wrote (\d+) samples", process.stderr)
     if not found or int(found[1]) < 0.9 * RUNS * nanoseconds / MILLION:
