@@ -165,7 +165,7 @@ def _libvirt() -> Iterator[Timing]:
         </domain>"""
     enable = ["virtio-perf", "libvirt", "enable", "web", f"--emulator={emulator}"]
     with start_host(
-        "emulated", arch=NATIVE.name, packages=libvirt.HOST_PACKAGES, icount=ICOUNT, x86_icount=True
+        "emulated", arch=NATIVE.name, packages=libvirt.HOST_PACKAGES, icount=ICOUNT
     ) as host:
 
         def start(case: str) -> Timing:

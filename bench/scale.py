@@ -80,7 +80,7 @@ def measure(kind: str) -> list[Series]:
         results += _program_series(host, "virtio-perf-bench-vcpus", "vCPUs", VCPUS, VCPU_OPERATIONS)
         results.append(_tasks(host))
     if kind == "emulated":
-        with start_host(kind, arch="x86-64", x86_icount=True) as host:
+        with start_host(kind, arch="x86-64") as host:
             results += _bystander(host)
     return results
 

@@ -20,11 +20,12 @@ def _mirror() -> str:
 class Archive:
     """A private apt that believes that nothing is installed."""
 
-    def __init__(self, suite: str, arch: Arch, state: Path, kind: str) -> None:
+    def __init__(self, suites: str, arch: Arch, state: Path, kind: str) -> None:
         self._downloads = state / "archives"
         (self._downloads / "partial").mkdir(parents=True)
         (state / "lists/partial").mkdir(parents=True)
-        (state / "sources.list").write_text(f"{kind} {_mirror()} {suite} main\n")
+        sources = [f"{kind} {_mirror()} {suite} main\n" for suite in suites.split()]
+        (state / "sources.list").write_text("".join(sources))
         settings = {
             "APT::Architecture": arch.debian,
             "APT::Architectures": arch.debian,
@@ -67,6 +68,7 @@ class Archive:
 
 
 @contextmanager
-def archive(suite: str, arch: Arch, kind: str = "deb") -> Iterator[Archive]:
+def archive(suites: str, arch: Arch, kind: str = "deb") -> Iterator[Archive]:
+    """Several suites have spaces between them."""
     with tempfile.TemporaryDirectory() as state:
-        yield Archive(suite, arch, Path(state), kind)
+        yield Archive(suites, arch, Path(state), kind)

@@ -31,6 +31,13 @@ DEVICE_ID = "perf0"
 # and its clocks would race ahead of the test that drives it.
 DEFAULT_ICOUNT = "shift=0,sleep=on"
 TCG_CPUS = {X86_64: "max,la57=off", ARM64: "neoverse-n1"}
+# Linux chooses its event codes by the model, so the x86 host says that it is a Zen 4.
+EMULATED_HOST_CPUS = {
+    X86_64: f"{TCG_CPUS[X86_64]},pmu=on,family=25,model=17,stepping=1,xlevel=0x80000022",
+    ARM64: TCG_CPUS[ARM64],
+}
+# The host's own NMI watchdog would keep KVM from giving a guest the whole PMU.
+MEDIATED_PMU_ARGUMENTS = ["kvm_amd.enable_mediated_pmu=1", "nmi_watchdog=0"]
 
 
 def _agent_commands(consent: bool | str) -> list[str]:
@@ -61,6 +68,8 @@ class Host(Machine):
         self.arch = arch
         self.broker: Process | None = None
         self.guests: list[Vm] = []
+        # For a guest that is started without `smp`.
+        self.guest_vcpus = 1
         # The emulated host's own VM: its console, its QMP.
         self.vm = machine if isinstance(machine, Vm) else None
         self._packages = packages
@@ -115,8 +124,8 @@ class Host(Machine):
         self.broker = None
 
     def _guest_cpu(self, with_vpmu: bool) -> str:
-        if with_vpmu and self.arch == X86_64 and self.kind != "kvm":
-            raise RigError("QEMU emulates no x86 PMU; use --host emulated with arm64 for a vPMU")
+        if with_vpmu and self.arch == X86_64 and self.kind == "tcg":
+            raise RigError("an x86 guest has a PMU of its own only under KVM; use --host emulated")
         model = TCG_CPUS[self.arch] if self.kind == "tcg" else "host"
         return f"{model},pmu={'on' if with_vpmu else 'off'}"
 
@@ -131,7 +140,7 @@ class Host(Machine):
         agent: bool | str = False,
         kernel: str | None = None,
         packages: Sequence[str] = (),
-        smp: int | str = 1,
+        smp: int | str | None = None,
         memory_mib: int = 768,
         icount: str | None = None,
         qemu_args: Sequence[str] = (),
@@ -166,7 +175,7 @@ class Host(Machine):
             accelerator="tcg" if self.kind == "tcg" else "kvm",
             cpu=cpu,
             images=images.for_guest(self.arch, kernel, [*self._packages, *packages], with_device),
-            smp=smp,
+            smp=smp or self.guest_vcpus,
             memory_mib=memory_mib,
             icount=icount,
             shares=self._shares,
@@ -209,7 +218,7 @@ def _emulated_hardware(
         binary=str(qemu.emulator(arch)),
         arch=arch,
         accelerator="tcg",
-        cpu=TCG_CPUS[arch],
+        cpu=EMULATED_HOST_CPUS[arch],
         images=images.for_host(arch, kernel, packages),
         smp=cpus,
         memory_mib=memory_mib,
@@ -230,22 +239,19 @@ def start_host(
     cpus: int = 1,
     memory_mib: int = 4096,
     icount: str | None = DEFAULT_ICOUNT,
-    x86_icount: bool = False,
     kernel: str = DEFAULT_KERNEL,
     kernel_args: Sequence[str] = (),
 ) -> Host:
     """The options from `cpus` on describe an emulated host.
 
-    Counts are exact only with one CPU. With `icount`, a busy host's clock runs several times
-    slower than ours.
+    Its PMU counts by means of `icount`, with which its CPUs take short turns, and its clock
+    advances by a nanosecond for each instruction of any of them.
     """
     chosen = ARCHES[arch] if arch else {"tcg": X86_64, "emulated": ARM64, "kvm": NATIVE}[kind]
     if kind == "kvm" and not (chosen.is_native and os.access("/dev/kvm", os.R_OK | os.W_OK)):
         raise RigError(f"this machine has no KVM for {chosen.name}; use --host emulated")
 
     if kind == "emulated":
-        # It is what makes arm64 count instructions; x86 gains only a clock that does.
-        icount = icount if chosen == ARM64 or x86_icount else None
         hardware = _emulated_hardware(
             chosen, kernel, packages, cpus, memory_mib, icount, share, kernel_args
         )

@@ -14,7 +14,7 @@ from .arch import NATIVE, X86_64, Arch
 from .paths import BUILD, IMAGES, SOURCE, STORE
 from .steps import RigError, copy, digest, locked, produce, remove, run, say, update
 
-SUITES = {"6.1": "bookworm", "6.12": "trixie", "7.3": "trixie-backports"}
+SUITES = {"5.10": "bullseye", "6.1": "bookworm", "6.12": "trixie", "7.3": "trixie-backports"}
 MODULE_SOURCE = SOURCE / "guest/virtio_perf"
 BUILD_SCRIPT = SOURCE / "scripts/build-module"
 BUILD_LOG = "build.log"

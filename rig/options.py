@@ -10,8 +10,10 @@ from pathlib import Path
 from .arch import ARCHES
 
 HOSTS = ("tcg", "emulated", "kvm")
-PMUS = ("virtio", "vpmu", "none")
+PMUS = ("virtio", "vpmu", "mediated", "none")
 KERNELS = ("6.1", "6.12", "7.3")
+HOST_KERNELS = ("5.10", *KERNELS)
+MEDIATED_PMU_KERNEL = "7.3"
 DEFAULT_KERNEL = "6.12"
 SUITES = ("lint", "unit", "fuzz", "qtest", "qtest-kvm", "spec-driver", "system", "conformance")
 # These run only when they are named.
@@ -29,14 +31,36 @@ def _count(text: str) -> int:
     return 0 if text == "0" else _positive(text)
 
 
-def _add_machine_options(parser: argparse.ArgumentParser, hosts: tuple[str, ...]) -> None:
+def _add_host_options(parser: argparse.ArgumentParser, hosts: tuple[str, ...]) -> None:
     add = parser.add_argument
-    add("--host", choices=hosts, default=hosts[0], help="what runs the guests (%(default)s)")
+    add("--host", choices=hosts, help=f"what runs the guests ({hosts[0]})")
     add("--arch", choices=ARCHES, help="tcg: x86-64; emulated: arm64; kvm: this machine's")
+    add("--host-kernel", choices=HOST_KERNELS, help=f"an emulated host's Linux ({DEFAULT_KERNEL})")
+    parser.set_defaults(usual_host=hosts[0])
+
+
+def _settle_host(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> None:
+    """Fills in what the other options imply."""
+    implied = {"host": "emulated"} if arguments.host_kernel else {}
+    cause = "--host-kernel"
+    if getattr(arguments, "pmu", None) == "mediated":
+        implied = {"host": "emulated", "arch": "x86-64", "host_kernel": MEDIATED_PMU_KERNEL}
+        cause = "--pmu mediated"
+    for name, value in implied.items():
+        if getattr(arguments, name) not in (None, value):
+            parser.error(f"{cause} needs --{name.replace('_', '-')} {value}")
+        setattr(arguments, name, value)
+    arguments.host = arguments.host or arguments.usual_host
+    arguments.host_kernel = arguments.host_kernel or DEFAULT_KERNEL
+
+
+def _add_machine_options(parser: argparse.ArgumentParser, hosts: tuple[str, ...]) -> None:
+    _add_host_options(parser, hosts)
+    add = parser.add_argument
     add("--pmu", choices=PMUS, default="virtio", help="the guest's counters (%(default)s)")
     add("--policy", type=Path, metavar="FILE", help="the device's policy")
     add("--kernel", choices=KERNELS, default=DEFAULT_KERNEL, help="guest Linux (%(default)s)")
-    add("--smp", type=_positive, default=1, metavar="N", help="vCPUs per guest (1)")
+    add("--smp", type=_positive, default=1, metavar="N", help="vCPUs per guest, and host CPUs (1)")
     add("--share", type=Path, metavar="DIR", help="appears, writable, at /mnt/share")
     add("--no-broker", action="store_true", help="do not start the broker on the host")
     add("--package", action="append", default=[], metavar="NAME", help="add a Debian package")
@@ -67,7 +91,7 @@ def parse() -> argparse.Namespace:
 
     bench = commands.add_parser("bench", help="measure costs beside the peers")
     bench.add_argument("--json", action="store_true", help="print JSON, not a table")
-    bench.add_argument("--host", choices=("emulated", "kvm"), default="emulated")
+    _add_host_options(bench, ("emulated", "kvm"))
     bench.add_argument("--rows", metavar="GLOB,...", help="only these rows")
     bench.add_argument("--peers", metavar="NAME,...", help="only these peers")
     bench.add_argument("--no-exits", action="store_true", help="skip the pass that counts exits")
@@ -91,4 +115,7 @@ def parse() -> argparse.Namespace:
     shell = commands.add_parser("shell", help="run a command in the build root")
     shell.add_argument("words", nargs="*", metavar="-- CMD")
 
-    return parser.parse_args(sys.argv[1:])
+    arguments = parser.parse_args(sys.argv[1:])
+    if "usual_host" in arguments:
+        _settle_host(parser, arguments)
+    return arguments

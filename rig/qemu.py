@@ -7,7 +7,7 @@ import os
 from pathlib import Path
 
 from . import debian, instrumentation, qemu_instrumented, qemu_source
-from .arch import ARCHES, NATIVE, Arch
+from .arch import ARCHES, NATIVE, X86_64, Arch
 from .paths import STORE
 from .qemu_source import NEWEST, STABLE, Release
 from .steps import copy, digest, locked, produce, run, say, update
@@ -29,6 +29,9 @@ def _configure_options(runs_on: Arch, release: Release) -> list[str]:
         "--target-list=" + ",".join(f"{arch.gnu}-softmmu" for arch in targets),
         *(f"--with-devices-{arch.gnu}={qemu_source.DEVICE_LIST}" for arch in targets),
     ]
+    # As in the package, for record's stacks. On arm64 the compiler keeps them anyway.
+    if runs_on == X86_64:
+        options.append("--extra-cflags=-fno-omit-frame-pointer")
     if runs_on.is_native:
         return [*options, "--enable-tcg"]
     return [*options, "--disable-tcg", f"--cross-prefix={runs_on.triplet}-"]

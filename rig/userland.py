@@ -51,7 +51,8 @@ def make_disk(root: Path, disk: Path) -> None:
 
 
 def _build(arch: Arch, packages: list[str], disk: Path) -> None:
-    with tempfile.TemporaryDirectory() as scratch, debian.archive("trixie", arch) as archive:
+    suites = "trixie trixie-backports"
+    with tempfile.TemporaryDirectory() as scratch, debian.archive(suites, arch) as archive:
         root = Path(scratch)
         archive.unpack_with_dependencies(packages, root)
         for name in (*UNUSED, *LINKS):
@@ -64,7 +65,9 @@ def _build(arch: Arch, packages: list[str], disk: Path) -> None:
 
 
 def disk(arch: Arch, extra_packages: Iterable[str] = ()) -> Path:
-    packages = sorted({*TOOLS, *LIBRARIES, *extra_packages})
+    """As for apt, NAME/trixie-backports is the newer version of a package."""
+    by_name = {name.partition("/")[0]: name for name in (*TOOLS, *LIBRARIES, *extra_packages)}
+    packages = sorted(by_name.values())
     return produce(
         IMAGES / f"debian-{arch.name}-{digest(packages, FILES, LINKS, UNUSED)}",
         f"downloading Debian's user space for {arch.name}",

@@ -20,8 +20,9 @@ from .steps import RigError
 
 BOOT_TIMEOUT = 300
 KERNEL_COMPLAINT = re.compile(
-    r"WARNING:|BUG:|Oops|Kernel panic|Internal error:|Unable to handle|Call [Tt]race:"
-    r"|kernel BUG|NMI received for unknown reason"
+    # Linux warns that the emulated Zen 4 lacks the microcode against return stack overflows.
+    r"(?<!Stack Overflow: )WARNING:|BUG:|Oops|Kernel panic|Internal error:|Unable to handle"
+    r"|Call [Tt]race:|kernel BUG|NMI received for unknown reason"
 )
 # Level 5 prints warnings and nothing less: each character on the console costs an exit.
 # The others skip work that takes seconds to emulate.

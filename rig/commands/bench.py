@@ -121,7 +121,8 @@ def main(arguments: argparse.Namespace) -> int:
         toolchain.install(["linux-perf"], "perf")
 
     results: report.Results = {row: {} for row in rows}
-    with start_host(arguments.host, broker=False) as host:
+    options = {"arch": arguments.arch, "kernel": arguments.host_kernel}
+    with start_host(arguments.host, broker=False, **options) as host:
         for peer in peers:
             try:
                 _measure_peer(host, peer, rows, not arguments.no_exits, results)

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from ..hosts import Host, start_host
+from ..hosts import MEDIATED_PMU_ARGUMENTS, Host, start_host
 from ..paths import POLICY
 from ..vm import Vm
 
@@ -24,17 +24,21 @@ def _show_logs(everything: bool) -> None:
 def host_with_guests(
     arguments: argparse.Namespace, count: int, agent: bool = False
 ) -> Iterator[Host]:
+    is_mediated = arguments.pmu == "mediated"
     with start_host(
         arguments.host,
         arch=arguments.arch,
         broker=not arguments.no_broker,
         packages=arguments.package,
         share=arguments.share is not None,
+        cpus=arguments.smp,
         memory_mib=max(4096, 1024 * (count + 1)),
+        kernel=arguments.host_kernel,
+        kernel_args=MEDIATED_PMU_ARGUMENTS if is_mediated else (),
     ) as host:
         for _ in range(count):
             host.start_guest(
-                pmu=arguments.pmu,
+                pmu="vpmu" if is_mediated else arguments.pmu,
                 policy=POLICY.read_bytes() if arguments.policy else None,
                 kernel=arguments.kernel,
                 smp=arguments.smp,

@@ -25,8 +25,9 @@ from ..steps import RigError, locked, say
 
 # The system tests whose subject is the module.
 MODULE_TESTS = """
-    batching contention counting hypervisor_scope lifecycle many_vcpus masked_interrupts
-    multiplexing native_pmu perf_api perf_commands sampling soak transports users vcpu_events
+    batching contention counting cpu_models groups hypervisor_scope lifecycle many_vcpus
+    masked_interrupts multiplexing native_pmu parallel perf_api perf_commands sampling soak
+    transports users vcpu_events
 """.split()
 # The system tests on the tcg host, where QEMU and our programs can be instrumented. A whole
 # guest under the emulated x86 host's KVM would then take longer for a sample than its period.
