@@ -158,6 +158,29 @@ bool vperf_broker_probe(VPerfBroker *broker, VPerfHost *host, GError **error)
     return true;
 }
 
+uint32_t vperf_broker_fit(VPerfBroker *broker, const VPerfHost *host,
+                          const VPerfFit *fit)
+{
+    VPerfBrokerFitRequest request = { { .op = VPERF_BROKER_FIT }, *fit };
+    VPerfBrokerReply reply;
+
+    return broker && call(broker, &request.head, -1, &reply, NULL, NULL) ?
+           reply.fitting : vperf_host_fit(host, fit);
+}
+
+VPerfRoom vperf_broker_room(VPerfBroker *broker, const VPerfHost *host,
+                            VPerfBeside beside)
+{
+    VPerfBrokerRequest request = {
+        .op = beside == VPERF_BESIDE_ALL ? VPERF_BROKER_ROOM_BESIDE_ALL
+                                         : VPERF_BROKER_ROOM_BESIDE_PINNED,
+    };
+    VPerfBrokerReply reply;
+
+    return broker && call(broker, &request, -1, &reply, NULL, NULL) ?
+           reply.room : vperf_host_room(host, beside);
+}
+
 int vperf_broker_open(VPerfBroker *broker, const VPerfEvent *event,
                       unsigned counter, unsigned part, pid_t thread,
                       GError **error)

@@ -22,8 +22,13 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(VPerfBroker, vperf_broker_free)
 /* Reports G_IO_HUP once the broker is gone. */
 int vperf_broker_fd(const VPerfBroker *broker);
 
-/* vperf_host_probe() and vperf_host_open(), with the broker's privilege. */
+/* The functions of host.h, with the broker's privilege. */
 bool vperf_broker_probe(VPerfBroker *broker, VPerfHost *host, GError **error);
+/* For these two, this process tries for itself if the broker is NULL or fails. */
+uint32_t vperf_broker_fit(VPerfBroker *broker, const VPerfHost *host,
+                          const VPerfFit *fit);
+VPerfRoom vperf_broker_room(VPerfBroker *broker, const VPerfHost *host,
+                            VPerfBeside beside);
 int vperf_broker_open(VPerfBroker *broker, const VPerfEvent *event,
                       unsigned counter, unsigned part, pid_t thread,
                       GError **error);

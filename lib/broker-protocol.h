@@ -12,7 +12,11 @@
 #include "host.h"
 #include "tracepoint.h"
 
-/* Covers VPerfHost and VPerfPage too. It comes first in every version. */
+/*
+ * Covers VPerfHost and VPerfPage too, and comes first in every version. A new
+ * operation or a field at the end of a reply leaves running QEMUs working, and
+ * so needs no new version.
+ */
 #define VPERF_BROKER_VERSION 2
 
 typedef enum VPerfBrokerOp {
@@ -24,6 +28,9 @@ typedef enum VPerfBrokerOp {
     VPERF_BROKER_BIND_EVENT,        /* vcpu, counter, part, descriptor */
     VPERF_BROKER_UNBIND_COUNTER,    /* counter */
     VPERF_BROKER_OPEN_EXITS,        /* OPEN, in a VPerfBrokerTraceRequest */
+    VPERF_BROKER_FIT,               /* a VPerfBrokerFitRequest -> fitting */
+    VPERF_BROKER_ROOM_BESIDE_ALL,   /* -> room */
+    VPERF_BROKER_ROOM_BESIDE_PINNED,
     VPERF_BROKER_START_TRACER = 16, /* -> a pipe of VPerfBrokerRecord */
     VPERF_BROKER_START_SOURCE,      /* see VPerfBrokerTraceRequest */
     VPERF_BROKER_STOP_SOURCE,       /* counter */
@@ -52,12 +59,29 @@ typedef struct VPerfBrokerTraceRequest {
     char selection[VIRTIO_PERF_REASON_SIZE];    /* with spaces between words */
 } VPerfBrokerTraceRequest;
 
+typedef struct VPerfBrokerFitRequest {
+    VPerfBrokerRequest head;
+    VPerfFit fit;
+} VPerfBrokerFitRequest;
+
+typedef union VPerfBrokerAnyRequest {
+    VPerfBrokerRequest head;
+    VPerfBrokerTraceRequest trace;
+    VPerfBrokerFitRequest fit;
+} VPerfBrokerAnyRequest;
+
 static inline size_t
 vperf_broker_request_size(const VPerfBrokerRequest *request)
 {
-    return request->op == VPERF_BROKER_START_SOURCE ||
-           request->op == VPERF_BROKER_OPEN_EXITS ?
-           sizeof(VPerfBrokerTraceRequest) : sizeof(*request);
+    switch (request->op) {
+    case VPERF_BROKER_START_SOURCE:
+    case VPERF_BROKER_OPEN_EXITS:
+        return sizeof(VPerfBrokerTraceRequest);
+    case VPERF_BROKER_FIT:
+        return sizeof(VPerfBrokerFitRequest);
+    default:
+        return sizeof(*request);
+    }
 }
 
 /* QEMU's SIG_IPI */
@@ -81,6 +105,8 @@ typedef struct VPerfBrokerReply {
     union {
         char reason[VIRTIO_PERF_REASON_SIZE];   /* unless S_OK */
         VPerfHost host;
+        uint32_t fitting;
+        VPerfRoom room;
         char description[VIRTIO_PERF_REASON_SIZE];
     };
 } VPerfBrokerReply;

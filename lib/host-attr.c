@@ -51,22 +51,22 @@ static bool select_vcpu_event(const VPerfEvent *event,
 }
 
 static bool select_pmu_event(const VPerfHost *host, const VPerfEvent *event,
-                             unsigned part, struct perf_event_attr *attr,
+                             uint32_t pmu_type, struct perf_event_attr *attr,
                              GError **error)
 {
-    bool hybrid = host->core_types > 1;
-
+    if (host->mixes_guest_and_host) {
+        g_set_error_literal(error, VPERF_ERROR, VIRTIO_PERF_S_CANNOT_COUNT,
+                            VPERF_MIXED_PMU_TEXT "; use vcpu_clock");
+        return false;
+    }
     attr->config = event->config;
     if (event->type != VIRTIO_PERF_TYPE_RAW) {
         attr->type = event->type == VIRTIO_PERF_TYPE_CACHE ?
                      PERF_TYPE_HW_CACHE : PERF_TYPE_HARDWARE;
-        if (hybrid) {
-            attr->config |= (uint64_t)host->pmu_types[part]
-                            << PERF_PMU_TYPE_SHIFT;
-        }
+        attr->config |= (uint64_t)pmu_type << PERF_PMU_TYPE_SHIFT;
         return true;
     }
-    if (hybrid) {
+    if (pmu_type) {
         g_set_error_literal(error, VPERF_ERROR, VIRTIO_PERF_S_CANNOT_COUNT,
                             "the host has two core types, on which a raw code "
                             "means different things; use a named event");
@@ -90,11 +90,9 @@ static void set_scope(const VPerfEvent *event, struct perf_event_attr *attr)
 }
 
 bool vperf_host_attr(const VPerfHost *host, const VPerfEvent *event,
-                     unsigned part, struct perf_event_attr *attr,
+                     uint32_t pmu_type, struct perf_event_attr *attr,
                      GError **error)
 {
-    g_assert(part < vperf_host_parts(host, event));
-
     *attr = (struct perf_event_attr) {
         .size = sizeof(*attr),
         .read_format = PERF_FORMAT_TOTAL_TIME_ENABLED |
@@ -112,5 +110,19 @@ bool vperf_host_attr(const VPerfHost *host, const VPerfEvent *event,
         return select_vcpu_event(event, attr, error);
     }
     set_scope(event, attr);
-    return select_pmu_event(host, event, part, attr, error);
+    return select_pmu_event(host, event, pmu_type, attr, error);
+}
+
+/* The host's user mode can be counted even while a mediated PMU is in use. */
+bool vperf_host_trial_attr(const VPerfHost *host, VPerfEvent event,
+                           unsigned part, struct perf_event_attr *attr)
+{
+    event.flags = VIRTIO_PERF_EVENT_HOST;
+    if (!vperf_host_attr(host, &event, host->pmu_types[part], attr, NULL)) {
+        return false;
+    }
+    attr->exclude_kernel = 1;
+    attr->exclude_hv = 1;
+    attr->remove_on_exec = 0;
+    return true;
 }

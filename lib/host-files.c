@@ -24,3 +24,11 @@ bool vperf_read_number(const char *path, uint64_t *number)
     }
     return true;
 }
+
+bool vperf_read_pmu_number(const char *pmu, const char *file, uint64_t *number)
+{
+    g_autofree char *path = g_build_filename(VPERF_PMU_DIRECTORY, pmu, file,
+                                             NULL);
+
+    return vperf_read_number(path, number);
+}

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
-/* The name of the host's CPU model. */
+/* What the host's CPU says about itself. */
 #include <inttypes.h>
 #ifdef __x86_64__
 #include <cpuid.h>
@@ -13,6 +13,15 @@ char *vperf_x86_model(const char *vendor, unsigned family, unsigned model)
 }
 
 #ifdef __x86_64__
+
+bool vperf_has_hypervisor(void)
+{
+    const unsigned hypervisor_bit = 1U << 31;
+    unsigned eax, ebx, ecx, edx;
+
+    __cpuid(1, eax, ebx, ecx, edx);
+    return ecx & hypervisor_bit;
+}
 
 char *vperf_host_model(void)
 {
@@ -36,6 +45,11 @@ char *vperf_host_model(void)
 
 #define MIDR_PATH "/sys/devices/system/cpu/cpu0/regs/identification/midr_el1"
 #define MIDR_VARIANT_AND_REVISION UINT64_C(0x00f0000f)
+
+bool vperf_has_hypervisor(void)
+{
+    return false;
+}
 
 char *vperf_host_model(void)
 {

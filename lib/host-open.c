@@ -103,7 +103,8 @@ int vperf_host_open(const VPerfHost *host, const VPerfEvent *event,
 {
     struct perf_event_attr attr;
 
-    return vperf_host_attr(host, event, part, &attr, error) ?
+    g_assert(part < vperf_host_parts(host, event));
+    return vperf_host_attr(host, event, host->pmu_types[part], &attr, error) ?
            open_attr(host, event, attr, thread, error) : -1;
 }
 
@@ -112,7 +113,7 @@ int vperf_host_open_unfiltered(const VPerfHost *host, const VPerfEvent *event,
 {
     struct perf_event_attr attr;
 
-    if (!vperf_host_attr(host, event, 0, &attr, error)) {
+    if (!vperf_host_attr(host, event, host->pmu_types[0], &attr, error)) {
         return -1;
     }
     attr.sample_type |= PERF_SAMPLE_IP;

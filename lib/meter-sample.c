@@ -8,7 +8,9 @@
 #define MIN_HARDWARE_PERIOD 128
 /* For events that a guest's sample handler itself causes by the thousand. */
 #define MIN_BUSY_PERIOD 10000
-/* The same, where the host's share of a sample is counted too. */
+/* For misses, of which that handler causes some hundreds at most. */
+#define MIN_MISS_PERIOD 1000
+/* For busy events, where the host's share of a sample is counted too. */
 #define MIN_HOST_PERIOD 100000
 /* In nanoseconds; many times what the host needs for one timer's sample. */
 #define CLOCK_SPACING 40000
@@ -59,6 +61,16 @@ static bool is_clock(const VPerfEvent *event)
 #define MIN_EXIT_PERIOD 1
 #endif
 
+static bool is_miss(const VPerfEvent *event)
+{
+    if (event->type == VIRTIO_PERF_TYPE_CACHE) {
+        return event->config >> 16 == VIRTIO_PERF_CACHE_RESULT_MISS;
+    }
+    return event->type == VIRTIO_PERF_TYPE_HARDWARE &&
+           (event->config == VIRTIO_PERF_HW_CACHE_MISSES ||
+            event->config == VIRTIO_PERF_HW_BRANCH_MISSES);
+}
+
 uint64_t vperf_min_period(const VPerfEvent *event, uint32_t samples_per_second)
 {
     if (is_clock(event)) {
@@ -70,10 +82,12 @@ uint64_t vperf_min_period(const VPerfEvent *event, uint32_t samples_per_second)
     if (event->flags & VIRTIO_PERF_EVENT_HOST) {
         return MIN_HOST_PERIOD;
     }
-    if (event->type == VIRTIO_PERF_TYPE_HARDWARE &&
-        event->config != VIRTIO_PERF_HW_CACHE_REFERENCES &&
-        event->config != VIRTIO_PERF_HW_CACHE_MISSES &&
-        event->config != VIRTIO_PERF_HW_BRANCH_MISSES) {
+    /* The counter runs on while the guest's kernel handles a sample. */
+    if (event->flags & VIRTIO_PERF_EVENT_KERNEL) {
+        return is_miss(event) ? MIN_MISS_PERIOD : MIN_BUSY_PERIOD;
+    }
+    if (event->type == VIRTIO_PERF_TYPE_HARDWARE && !is_miss(event) &&
+        event->config != VIRTIO_PERF_HW_CACHE_REFERENCES) {
         return MIN_BUSY_PERIOD;
     }
     return MIN_HARDWARE_PERIOD;

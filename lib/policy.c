@@ -161,8 +161,42 @@ static bool refuse_for_good(Decision *decision, const char *cause)
     return false;
 }
 
+/* The first of a bitmap's events that the list has, or -1. */
+static int first_listed(const VPerfEventList *list, uint64_t events)
+{
+    for (int index = 0; index < VPERF_NAMED_EVENTS; index++) {
+        if (events & (1ULL << index) && list->item_for[index]) {
+            return index;
+        }
+    }
+    return -1;
+}
+
+/* A code that is a generic event goes by that event's names. */
+static bool decide_by_name(Decision *decision, unsigned index)
+{
+    VPerfEvent event = vperf_event_at(index);
+    g_autofree char *name = vperf_event_name(&event);
+    g_autofree char *cause = g_strdup_printf("it is the code of \"%s\"; ", name);
+    Decision named = *decision;
+    bool allowed;
+
+    named.event = &event;
+    named.name = name;
+    allowed = decide_named(&named);
+    g_string_prepend(decision->for_operator, cause);
+    return allowed;
+}
+
 static bool decide_raw(Decision *decision, const VPerfModels *models)
 {
+    const VPerfPolicy *policy = decision->policy;
+    uint64_t config = decision->event->config;
+    uint64_t names = vperf_raw_generic_events(models->host, config);
+    /* The guest's tools must mean the same by the code. */
+    uint64_t shared = names & vperf_raw_generic_events(models->guest, config);
+    int allowed_as = first_listed(&policy->allow, shared);
+    int denied_as = first_listed(&policy->deny, names);
     const VPerfRawRule *rule;
     const char *hazard;
     VPerfModel host;
@@ -171,14 +205,20 @@ static bool decide_raw(Decision *decision, const VPerfModels *models)
         return refuse_for_good(decision, "is a raw event of an unknown kind "
                                "of CPU");
     }
-    hazard = vperf_raw_hazard(&host, decision->event->config);
+    hazard = vperf_raw_hazard(&host, config);
     if (hazard) {
         return refuse_for_good(decision, hazard);
     }
     if (!check_not_denied(decision)) {
         return false;
     }
+    if (allowed_as >= 0 && denied_as < 0) {
+        return decide_by_name(decision, allowed_as);
+    }
     rule = find_raw_rule(decision, &host, 0);
+    if (!rule && denied_as >= 0) {
+        return decide_by_name(decision, denied_as);
+    }
     if (!rule) {
         advise_raw_rule(decision, &host);
         return false;

@@ -110,8 +110,7 @@ static const uint8_t intel_tables[][7] = {
     { 0xad, 0xae },                             /* Granite Rapids */
 };
 
-/* The lowest model number of the family that has this model's table. */
-static uint32_t first_with_same_table(const VPerfModel *model)
+uint32_t vperf_first_with_same_table(const VPerfModel *model)
 {
     uint32_t series = model->number >> 4;
 
@@ -139,7 +138,7 @@ static uint32_t first_with_same_table(const VPerfModel *model)
 bool vperf_models_share_codes(const VPerfModel *a, const VPerfModel *b)
 {
     return a->vendor == b->vendor && a->family == b->family &&
-           first_with_same_table(a) == first_with_same_table(b);
+           vperf_first_with_same_table(a) == vperf_first_with_same_table(b);
 }
 
 static const char *x86_bits_hazard(uint64_t config, uint64_t extended)

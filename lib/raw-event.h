@@ -33,11 +33,20 @@ bool vperf_model_from_name(const char *name, VPerfModel *model);
 char *vperf_model_name(const VPerfModel *model);
 bool vperf_model_equal(const VPerfModel *a, const VPerfModel *b);
 
+/* The lowest model number of the family for which perf has the same table. */
+uint32_t vperf_first_with_same_table(const VPerfModel *model);
+
 /* Whether perf turns each event name into the same code on both. */
 bool vperf_models_share_codes(const VPerfModel *a, const VPerfModel *b);
 
 /* Why no guest may have this raw event, to follow "it"; NULL if one may. */
 const char *vperf_raw_hazard(const VPerfModel *model, uint64_t config);
+
+/* A bitmap, by index, of the generic events that are exactly this code. */
+uint64_t vperf_raw_generic_events(const char *model, uint64_t config);
+
+/* The first of those in place of a raw event that has one; else the event. */
+VPerfEvent vperf_event_as_generic(const char *model, VPerfEvent event);
 
 /*
  * The raw event that a vendor's name stands for on this machine's CPU. The

@@ -44,11 +44,9 @@ bool vperf_session_allows(VPerfSession *session, const VPerfEvent *event,
 void vperf_session_apply_limits(VPerfSession *session)
 {
     const VPerfLimits *limits = vperf_policy_limits(session->policy);
-    unsigned slots = session->config.kvm ? session->host.slots : 0;
     uint32_t samples = limits->samples_per_vcpu_second;
     VPERF_LOCK_GUARD(&session->lock);
 
-    session->slots = slots - MIN(slots, limits->host_reserve);
     vperf_rate_set(&session->request_rate, limits->requests_per_second,
                    limits->requests_per_second);
     for (unsigned i = 0; i < session->config.max_vcpus; i++) {

@@ -150,16 +150,22 @@ void vperf_session_unbind_counter(VPerfSession *session, unsigned counter)
 
 void vperf_session_probe_host(VPerfSession *session)
 {
+    VPerfHost host;
+
     if (session->host_is_probed) {
         return;
     }
-    if (!session->broker ||
-        !vperf_broker_probe(session->broker, &session->host, NULL)) {
-        vperf_host_probe(&session->host);
+    if (!session->broker || !vperf_broker_probe(session->broker, &host, NULL)) {
+        vperf_host_probe(&host);
     }
-    session->host.guest_in_user_mode = !session->config.kvm;
+    host.guest_in_user_mode = !session->config.kvm;
     session->host_is_probed = true;
-    vperf_session_apply_limits(session);
+    session->room_expires_at = 0;
+
+    g_mutex_lock(&session->lock);
+    session->host = host;
+    session->room = (VPerfRoom) { host.slots, host.fixed_events };
+    g_mutex_unlock(&session->lock);
 }
 
 int vperf_session_open_part(VPerfSession *session, const VPerfEvent *event,

@@ -16,6 +16,7 @@ typedef struct Operation {
 #define SIZE(member) sizeof(((Request *)NULL)->member)
 #define TRACE VPERF_BIT(VIRTIO_PERF_F_TRACE)
 #define CLOCK VPERF_BIT(VIRTIO_PERF_F_CLOCK)
+#define FIT VPERF_BIT(VIRTIO_PERF_F_FIT)
 
 static const Operation operations[] = {
     [VIRTIO_PERF_OP_LIST] = { REQUESTQ },
@@ -27,6 +28,7 @@ static const Operation operations[] = {
     [VIRTIO_PERF_OP_TRACE_STOP] = { REQUESTQ, SIZE(trace), .features = TRACE },
     [VIRTIO_PERF_OP_OWN_EXITS] = { REQUESTQ, SIZE(own_exits),
                                    .features = TRACE },
+    [VIRTIO_PERF_OP_FIT] = { REQUESTQ, SIZE(fit), .features = FIT },
     [VIRTIO_PERF_OP_ARM] = { CPUQ, SIZE(arm) },
     [VIRTIO_PERF_OP_SET_PERIOD] = { CPUQ, SIZE(set_period),
                                     .has_counter = true },

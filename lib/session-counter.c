@@ -5,6 +5,8 @@
 #include <errno.h>
 #include <sys/epoll.h>
 
+#include "raw-event.h"
+
 /* Without a signal a sample is late and its handler, emulated, is slow. */
 #define POLLED_SAMPLES_PER_SECOND 5000
 
@@ -126,7 +128,7 @@ static bool can_count(VPerfSession *session, const VPerfEvent *event,
         return false;
     }
     if (vperf_event_needs_slot(event) && session->host.slots &&
-        !session->slots) {
+        !vperf_session_slots(session)) {
         return vperf_over_limit(error, "host-reserve", limits->host_reserve);
     }
     if (__builtin_popcountll(session->open) >=
@@ -140,6 +142,7 @@ static void publish(VPerfSession *session, unsigned counter,
                     const VPerfEvent *event)
 {
     const VPerfLimits *limits = vperf_policy_limits(session->policy);
+    VPerfEvent generic = vperf_event_as_generic(session->host.model, *event);
     uint32_t rate = limits->samples_per_vcpu_second;
     VPERF_LOCK_GUARD(&session->lock);
 
@@ -150,7 +153,7 @@ static void publish(VPerfSession *session, unsigned counter,
         .counter = counter,
         .event = *event,
     };
-    session->min_periods[counter] = vperf_min_period(event, rate);
+    session->min_periods[counter] = vperf_min_period(&generic, rate);
     session->open |= VPERF_BIT(counter);
     if (is_sampling(event)) {
         session->sampling |= VPERF_BIT(counter);

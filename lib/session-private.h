@@ -38,8 +38,8 @@ struct VPerfSession {
 
     /* Held throughout a slow function, and taken before lock. */
     GMutex slow_lock;
-    VPerfHost host;
     bool host_is_probed;
+    int64_t room_expires_at;
     int pages_fd;
     bool filler_failed;
     bool broker_refused;
@@ -56,7 +56,8 @@ struct VPerfSession {
     VPerfPolicy *policy;
     VPerfBroker *broker;
     bool kernel_filler;
-    unsigned slots;
+    VPerfHost host;
+    VPerfRoom room;         /* beside the host's pinned events */
     uint64_t open;          /* bitmaps of counters */
     uint64_t sampling;
     uint64_t in_slots;
@@ -114,6 +115,18 @@ int vperf_session_open_part(VPerfSession *session, const VPerfEvent *event,
 void vperf_session_bind_vcpu(VPerfSession *session, unsigned vcpu);
 void vperf_session_bind_counter(VPerfSession *session, unsigned counter);
 void vperf_session_unbind_counter(VPerfSession *session, unsigned counter);
+
+/* session-slots.c */
+void vperf_session_measure_room(VPerfSession *session);
+/* Fills in the fields of OPEN's response that are about slots. */
+void vperf_session_describe_slots(VPerfSession *session, const VPerfEvent *event,
+                                  struct virtio_perf_response *response);
+bool vperf_session_can_run_together(VPerfSession *session, uint64_t counters);
+/* These two need either lock. The slots on offer: */
+unsigned vperf_session_slots(const VPerfSession *session);
+/* Whether the policy leaves room for the counters, and any extra event. */
+bool vperf_session_may_arm(const VPerfSession *session, uint64_t counters,
+                           const VPerfEvent *extra);
 
 /* session-source.c */
 VPerfTrace *vperf_trace_new(unsigned max_vcpus);

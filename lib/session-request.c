@@ -44,10 +44,14 @@ static uint64_t allowed_events(VPerfSession *session, uint32_t type,
 static void serve_list(VPerfSession *session, Response *response)
 {
     vperf_session_probe_host(session);
-    response->list.slots = session->slots;
+    vperf_session_measure_room(session);
+    response->list.slots = vperf_session_slots(session);
+    response->list.flags = session->config.native_pmu_is_requested ?
+                           VIRTIO_PERF_LIST_NATIVE_PMU : 0;
     response->list.vcpu_events = allowed_events(session, VIRTIO_PERF_TYPE_VCPU,
                                                 0, session->host.vcpu_events);
-    if (session->slots) {
+    if (response->list.slots) {
+        response->list.pipeline_width = session->host.pipeline_width;
         response->list.hardware_events =
             allowed_events(session, VIRTIO_PERF_TYPE_HARDWARE,
                            VIRTIO_PERF_EVENT_USER | VIRTIO_PERF_EVENT_KERNEL,
@@ -96,6 +100,20 @@ static void serve_open(VPerfSession *session, const VPerfEvent *event,
     }
     response->open.counter = counter;
     response->open.min_period = session->min_periods[counter];
+    if (vperf_event_needs_slot(event)) {
+        vperf_session_describe_slots(session, event, response);
+    }
+}
+
+static void serve_fit(VPerfSession *session, uint64_t counters,
+                      Response *response)
+{
+    if (counters & ~session->open) {
+        fail(response, VIRTIO_PERF_S_INVALID, "a counter is not open");
+    } else if (!vperf_session_can_run_together(session, counters)) {
+        fail(response, VIRTIO_PERF_S_LIMIT, "the host has too few free "
+             "counters for this group of events; split the group");
+    }
 }
 
 static void serve_close(VPerfSession *session, unsigned counter,
@@ -143,6 +161,9 @@ static void serve(VPerfSession *session, const Request *request,
         break;
     case VIRTIO_PERF_OP_CLOSE:
         serve_close(session, request->counter, response);
+        break;
+    case VIRTIO_PERF_OP_FIT:
+        serve_fit(session, request->fit.counters, response);
         break;
     case VIRTIO_PERF_OP_TRACE_LIST:
         vperf_session_list_sources(session, response);

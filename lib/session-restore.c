@@ -29,15 +29,17 @@ static void show_totals(VPerfSession *session, const VPerfSaved *saved,
 static bool eats_into_reserve(VPerfSession *session, const VPerfSaved *saved,
                               unsigned counter)
 {
+    const VPerfEvent *event = &vperf_saved_counter(saved, counter)->event;
+
     if (!vperf_policy_limits(session->policy)->host_reserve ||
-        !vperf_event_needs_slot(&vperf_saved_counter(saved, counter)->event)) {
+        !vperf_event_needs_slot(event)) {
         return false;
     }
     for (unsigned vcpu = 0; vcpu < saved->max_vcpus; vcpu++) {
         uint64_t armed = vperf_saved_vcpu(saved, vcpu)->armed;
-        unsigned taken = __builtin_popcountll(armed & session->in_slots);
 
-        if (armed & VPERF_BIT(counter) && taken >= session->slots) {
+        if (armed & VPERF_BIT(counter) &&
+            !vperf_session_may_arm(session, armed, event)) {
             return true;
         }
     }

@@ -59,7 +59,7 @@ static uint32_t serve_arm(VPerfSession *session, unsigned vcpu,
     if (counters & ~session->open) {
         return VIRTIO_PERF_S_INVALID;
     }
-    if (__builtin_popcountll(counters & session->in_slots) > session->slots) {
+    if (!vperf_session_may_arm(session, counters, NULL)) {
         session->totals.limit_refusals++;
         return VIRTIO_PERF_S_LIMIT;
     }

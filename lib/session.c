@@ -168,7 +168,7 @@ void vperf_session_get_status(VPerfSession *session, VPerfStatus *status)
         .totals = session->totals,
         .broker = session->broker != NULL,
         .kernel_filler = session->kernel_filler,
-        .slots = session->slots,
+        .slots = vperf_session_slots(session),
         .descriptors = session->descriptors,
         .locked_memory_kib = session->rings * vperf_ring_size() / 1024,
     };

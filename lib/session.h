@@ -22,6 +22,8 @@ typedef struct VPerfSessionConfig {
     bool kvm;
     /* The doorbell can be an ioeventfd, so the broker may fill the pages. */
     bool ioeventfd;
+    /* The operator has asked for the guest to have a PMU of its own too. */
+    bool native_pmu_is_requested;
     const char *guest_model;    /* NULL if it is the host's */
     const char *broker_path;    /* NULL to open events without a broker */
     /*

@@ -63,6 +63,8 @@ static void hmp_info_virtio_perf(Monitor *mon, const QDict *qdict)
     monitor_printf(mon, "policy: %s\n", info->policy ?: "built-in");
     monitor_printf(mon, "broker: %s\n", info->broker ? "connected" : "none");
     monitor_printf(mon, "filler: %s\n", VirtioPerfFiller_str(info->filler));
+    monitor_printf(mon, "native PMU: %s\n",
+                   VirtioPerfNativePmu_str(info->native_pmu));
     print_limits(mon, info);
     print_totals(mon, info->totals);
     if (info->last_refusal) {

@@ -124,6 +124,11 @@ typedef struct VirtIOPerfCpuState {
 } VirtIOPerfCpuState;
 
 bool virtio_perf_target_has_nmi(void);
+/* Whether the guest can count on a PMU of its own, past the policy. */
+bool virtio_perf_target_has_native_pmu(void);
+/* See kvm_set_pmu_hidden(). Elsewhere than on x86, pmu=off leaves none. */
+bool virtio_perf_target_pmu_is_hidden(void);
+void virtio_perf_target_hide_pmu(void);
 /* A hypercall that is a cheaper exit than an MMIO write, or 0. */
 uint32_t virtio_perf_target_doorbell_call(void);
 /* NULL if the guest always sees the host's model. */

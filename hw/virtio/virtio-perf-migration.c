@@ -96,6 +96,29 @@ static const VMStateDescription vmstate_own_exits = {
     },
 };
 
+static bool hidden_pmu_needed(void *opaque)
+{
+    return virtio_perf_target_pmu_is_hidden();
+}
+
+static int hidden_pmu_post_load(void *opaque, int version_id)
+{
+    virtio_perf_target_hide_pmu();
+    return 0;
+}
+
+/* Without this, the guest booted with KVM's PMU in sight, and keeps it. */
+static const VMStateDescription vmstate_hidden_pmu = {
+    .name = "virtio-perf-device/hidden-pmu",
+    .version_id = 1,
+    .minimum_version_id = 1,
+    .needed = hidden_pmu_needed,
+    .post_load = hidden_pmu_post_load,
+    .fields = (const VMStateField[]) {
+        VMSTATE_END_OF_LIST()
+    },
+};
+
 const VMStateDescription vmstate_virtio_perf_device = {
     .name = "virtio-perf-device",
     .version_id = 1,
@@ -112,6 +135,7 @@ const VMStateDescription vmstate_virtio_perf_device = {
     },
     .subsections = (const VMStateDescription * const []) {
         &vmstate_own_exits,
+        &vmstate_hidden_pmu,
         NULL
     },
 };

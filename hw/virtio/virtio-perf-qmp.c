@@ -115,6 +115,7 @@ VirtioPerfInfo *qmp_query_virtio_perf(Error **errp)
         .broker = status.broker,
         .filler = status.kernel_filler ? VIRTIO_PERF_FILLER_KERNEL
                                        : VIRTIO_PERF_FILLER_QEMU,
+        .native_pmu = virtio_perf_native_pmu(),
         .slots = status.slots,
         .descriptors = status.descriptors,
         .locked_memory = status.locked_memory_kib * KiB,

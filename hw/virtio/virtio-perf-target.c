@@ -30,6 +30,25 @@ void virtio_perf_target_prevent_entry(CPUState *cpu)
 
 #ifdef TARGET_I386
 
+#include "kvm/kvm_i386.h"
+
+bool virtio_perf_target_has_native_pmu(void)
+{
+    return kvm_enabled() && kvm_guest_can_use_pmu();
+}
+
+bool virtio_perf_target_pmu_is_hidden(void)
+{
+    return kvm_enabled() && kvm_pmu_is_hidden();
+}
+
+void virtio_perf_target_hide_pmu(void)
+{
+    if (kvm_enabled()) {
+        kvm_set_pmu_hidden(true);
+    }
+}
+
 bool virtio_perf_target_has_nmi(void)
 {
     return true;
@@ -71,6 +90,20 @@ void virtio_perf_target_send_nmi(CPUState *cpu)
 }
 
 #else
+
+bool virtio_perf_target_has_native_pmu(void)
+{
+    return arm_feature(cpu_env(first_cpu), ARM_FEATURE_PMU);
+}
+
+bool virtio_perf_target_pmu_is_hidden(void)
+{
+    return false;
+}
+
+void virtio_perf_target_hide_pmu(void)
+{
+}
 
 bool virtio_perf_target_has_nmi(void)
 {

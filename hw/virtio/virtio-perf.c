@@ -28,6 +28,27 @@ VirtIOPerf *virtio_perf_find(void)
     return qatomic_rcu_read(&the_device);
 }
 
+/* "-cpu host" alone brings a PMU too, which the operator may not know. */
+static bool native_pmu_is_requested(void)
+{
+    Object *cpu = OBJECT(first_cpu);
+
+    return qdev_find_global_prop(cpu, "pmu") &&
+           object_property_get_bool(cpu, "pmu", NULL);
+}
+
+VirtioPerfNativePmu virtio_perf_native_pmu(void)
+{
+    if (!virtio_perf_target_has_native_pmu()) {
+        return VIRTIO_PERF_NATIVE_PMU_OFF;
+    }
+    if (native_pmu_is_requested()) {
+        return VIRTIO_PERF_NATIVE_PMU_REQUESTED;
+    }
+    return object_property_get_bool(OBJECT(first_cpu), "pmu", NULL) ?
+           VIRTIO_PERF_NATIVE_PMU_IMPLIED : VIRTIO_PERF_NATIVE_PMU_UNTIL_RESET;
+}
+
 typedef struct PolicyChange {
     VPerfSession *session;
     const char *path;
@@ -94,6 +115,7 @@ static uint64_t virtio_perf_get_features(VirtIODevice *vdev, uint64_t features,
     virtio_add_feature(&features, VIRTIO_PERF_F_CLOCK);
     virtio_add_feature(&features, VIRTIO_PERF_F_BATCH);
     virtio_add_feature(&features, VIRTIO_PERF_F_PROFILE);
+    virtio_add_feature(&features, VIRTIO_PERF_F_FIT);
     if (virtio_perf_target_has_nmi()) {
         virtio_add_feature(&features, VIRTIO_PERF_F_NMI);
     }
@@ -146,6 +168,7 @@ static bool create_session(VirtIOPerf *vperf, Error **errp)
         /* Under qtest no emulator runs whose work could pass for a guest's. */
         .kvm = kvm_enabled() || qtest_enabled(),
         .ioeventfd = kvm_enabled(),
+        .native_pmu_is_requested = native_pmu_is_requested(),
         .guest_model = model,
         .broker_path = *broker ? broker : NULL,
         .sample_signal = kvm_enabled() ? SIG_IPI : 0,

@@ -35,6 +35,20 @@ void vperf_host_probe(VPerfHost *host)
     };
 }
 
+uint32_t vperf_host_fit(const VPerfHost *host, const VPerfFit *fit)
+{
+    g_assert_cmpuint(fit->count, <=, VPERF_MAX_FIT);
+    for (unsigned i = 0; i < fit->count; i++) {
+        g_assert_true(vperf_event_is_valid(&fit->events[i]));
+    }
+    return (1U << MIN(fit->count, DOUBLE_SLOTS)) - 1;
+}
+
+VPerfRoom vperf_host_room(const VPerfHost *host, VPerfBeside beside)
+{
+    return (VPerfRoom) { DOUBLE_SLOTS };
+}
+
 int vperf_host_open(const VPerfHost *host, const VPerfEvent *event,
                     unsigned part, pid_t thread, GError **error)
 {

@@ -16,13 +16,18 @@
  * HOST_PMU_SLOTS=N
  *     Every hardware, cache and raw event opens, and a group holds N of them.
  *     Each counts its thread's nanoseconds, so no real PMU is needed.
+ * HOST_PMU_MODEL=skylake|icelake
+ *     The same, but a group holds what Linux would let it on that CPU.
+ * HOST_PMU_WATCHDOG=1
+ *     With a model, a group that opens enabled must leave room for cycles.
  * HOST_PMU_STAND_IN=TYPE:CONFIG:TYPE:CONFIG,...
  *     The first event of each pair opens as the second, such as a tracepoint
  *     that a test can fire a known number of times.
- * HOST_PMU_CORE_TYPES=2
- *     Sysfs shows the two PMUs in core-types/, and each counts on one CPU
- *     only: type 1000 on CPU 0, and type 1001 on CPU 1. An event that names
- *     neither gets the first, as on a real hybrid CPU.
+ * HOST_PMU_CORE_TYPES=2|3
+ *     Sysfs shows the PMUs in core-types/2 or core-types/3, and each counts on
+ *     one CPU only: type 1000 on CPU 0, type 1001 on CPU 1, and so on. As on a
+ *     real hybrid CPU, an event that names no type gets the first, and one for
+ *     another type's CPU or an offline one fails with ENOENT.
  */
 #include <dirent.h>
 #include <dlfcn.h>
@@ -40,10 +45,11 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "host-pmu-groups.h"
+
 #define SYSFS_PMUS "/sys/bus/event_source/devices"
 #define FIRST_CORE_TYPE 1000
-#define CORE_TYPES 2
-#define MAX_LEADERS 4096
+#define MAX_LEADERS 1024
 
 /* libc's own function of that name. */
 #define REAL(name) ({                                                   \
@@ -63,11 +69,12 @@ static int log_fd = -1;
 static int mediated;
 static const char *refusals;
 static const char *stand_ins;
-static unsigned slots;
+static PmuModel model;
+static unsigned core_types;
 static char *core_types_directory;
 
-/* Hardware events that have joined each group, by its leader's descriptor. */
-static unsigned group_sizes[MAX_LEADERS];
+/* By the leader's descriptor. */
+static PmuGroup groups[MAX_LEADERS];
 
 static unsigned number_setting(const char *name)
 {
@@ -83,7 +90,12 @@ static void __attribute__((constructor)) read_settings(void)
     mediated = number_setting("HOST_PMU_MEDIATED");
     refusals = getenv("HOST_PMU_REFUSE");
     stand_ins = getenv("HOST_PMU_STAND_IN");
-    slots = number_setting("HOST_PMU_SLOTS");
+    model = (PmuModel) {
+        .name = getenv("HOST_PMU_MODEL"),
+        .slots = number_setting("HOST_PMU_SLOTS"),
+        .has_watchdog = number_setting("HOST_PMU_WATCHDOG"),
+    };
+    core_types = number_setting("HOST_PMU_CORE_TYPES");
     if (log) {
         log_fd = open(log, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
         if (log_fd < 0) {
@@ -91,10 +103,10 @@ static void __attribute__((constructor)) read_settings(void)
             abort();
         }
     }
-    if (number_setting("HOST_PMU_CORE_TYPES") == CORE_TYPES &&
-        (!dladdr(&slots, &self) ||
-         asprintf(&core_types_directory, "%s/core-types",
-                  dirname(strdup(self.dli_fname))) < 0)) {
+    if (core_types &&
+        (!dladdr(&model, &self) ||
+         asprintf(&core_types_directory, "%s/core-types/%u",
+                  dirname(strdup(self.dli_fname)), core_types) < 0)) {
         abort();
     }
 }
@@ -123,8 +135,12 @@ static bool bind_to_core_type(Call *call)
         type = attr->type;
         attr->type = PERF_TYPE_RAW;
     }
-    call->cpu = type ? type - FIRST_CORE_TYPE : 0;
-    return call->cpu >= 0 && call->cpu < CORE_TYPES;
+    type = type ? type - FIRST_CORE_TYPE : 0;
+    if (type >= core_types || (call->cpu >= 0 && call->cpu != type)) {
+        return false;
+    }
+    call->cpu = type;
+    return true;
 }
 
 /* What follows TYPE:CONFIG in the rule for this event; NULL if it has none. */
@@ -159,18 +175,26 @@ static bool use_stand_in(struct perf_event_attr *attr)
     return rule && sscanf(rule, ":%u:%llu", &attr->type, &attr->config) == 2;
 }
 
-static unsigned *group_size(int leader)
+static PmuGroup *group_of(int leader)
 {
     if (leader >= MAX_LEADERS) {
         abort();
     }
-    return &group_sizes[leader];
+    return &groups[leader];
+}
+
+/* The probe of whether the PMU keeps a guest's events from the host's work. */
+static bool can_never_count(const Call *call)
+{
+    return call->attr.exclude_host && !call->pid;
 }
 
 /* Returns a descriptor, or minus an errno. */
 static int open_event(Call call)
 {
     bool hardware = is_hardware(&call.attr);
+    bool is_modelled = model.name || model.slots;
+    PmuGroup group = { .runs_at_once = !call.attr.disabled };
     int error, fd;
 
     if (hardware && core_types_directory && !bind_to_core_type(&call)) {
@@ -183,12 +207,16 @@ static int open_event(Call call)
     if (hardware && mediated && !call.attr.exclude_guest) {
         return mediated == 1 ? -EBUSY : -mediated;
     }
-    if (hardware && !use_stand_in(&call.attr) && slots) {
-        if (call.group >= 0 && *group_size(call.group) >= slots) {
+    if (is_modelled && call.group >= 0) {
+        group = *group_of(call.group);
+    }
+    if (hardware && !use_stand_in(&call.attr) && is_modelled) {
+        if (!pmu_group_add(&group, &model, &call.attr)) {
             return -EINVAL;
         }
         call.attr.type = PERF_TYPE_SOFTWARE;
-        call.attr.config = PERF_COUNT_SW_TASK_CLOCK;
+        call.attr.config = can_never_count(&call) ? PERF_COUNT_SW_DUMMY
+                                                  : PERF_COUNT_SW_TASK_CLOCK;
     }
 
     fd = REAL(syscall)(SYS_perf_event_open, &call.attr, call.pid, call.cpu,
@@ -196,10 +224,8 @@ static int open_event(Call call)
     if (fd < 0) {
         return -errno;
     }
-    if (slots && call.group < 0) {
-        *group_size(fd) = hardware;
-    } else if (slots) {
-        *group_size(call.group) += hardware;
+    if (is_modelled) {
+        *group_of(call.group < 0 ? fd : call.group) = group;
     }
     return fd;
 }

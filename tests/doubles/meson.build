@@ -2,7 +2,7 @@
 doubles_dir = 'lib/virtio-perf-tests'
 
 # Large-file and fortified builds would rename the functions that it replaces.
-host_pmu_double = shared_module('host-pmu', 'host-pmu.c',
+host_pmu_double = shared_module('host-pmu', 'host-pmu.c', 'host-pmu-groups.c',
                                 name_prefix: '',
                                 c_args: ['-U_FILE_OFFSET_BITS', '-U_FORTIFY_SOURCE'],
                                 dependencies: dependency('dl'),

@@ -59,6 +59,8 @@ static struct {
 __typeof__(vperf_host_open) __real_vperf_host_open;
 __typeof__(vperf_host_open) __wrap_vperf_host_open;
 __typeof__(vperf_host_probe) __wrap_vperf_host_probe;
+__typeof__(vperf_host_fit) __wrap_vperf_host_fit;
+__typeof__(vperf_host_room) __wrap_vperf_host_room;
 
 void __wrap_vperf_host_probe(VPerfHost *host)
 {
@@ -70,6 +72,20 @@ void __wrap_vperf_host_probe(VPerfHost *host)
         .max_sample_rate = 100000,
         .model = MODEL,
     };
+}
+
+uint32_t __wrap_vperf_host_fit(const VPerfHost *host, const VPerfFit *fit)
+{
+    g_assert_cmpuint(fit->count, <=, VPERF_MAX_FIT);
+    for (unsigned i = 0; i < fit->count; i++) {
+        g_assert_true(vperf_event_is_valid(&fit->events[i]));
+    }
+    return (1U << MIN(fit->count, SLOTS)) - 1;
+}
+
+VPerfRoom __wrap_vperf_host_room(const VPerfHost *host, VPerfBeside beside)
+{
+    return (VPerfRoom) { beside == VPERF_BESIDE_ALL ? 1 : SLOTS };
 }
 
 /* Any Linux has the clock, and lets a process sample its own user mode. */

@@ -8,7 +8,8 @@ fuzz_targets = {
   'policy': {},
   'recording': {'sources': [profile_sources, joiner_source], 'dependencies': zlib,
                 'include_directories': profile_includes},
-  'requests': {'link_args': ['-Wl,--wrap=vperf_host_open,--wrap=vperf_host_probe']},
+  'requests': {'link_args': ['-Wl,--wrap=vperf_host_open,--wrap=vperf_host_probe',
+                             '-Wl,--wrap=vperf_host_fit,--wrap=vperf_host_room']},
   'trace': {
     'sources': [trace_readers, agent_client_sources, files('../../tools/cli/print.c')],
     'include_directories': include_directories('../../guest', '../../tools/cli'),

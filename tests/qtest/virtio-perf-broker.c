@@ -162,6 +162,13 @@ static int answer(PerfBroker *broker, const VPerfBrokerTraceRequest *request,
         reply->host.core_types = 1;
         g_strlcpy(reply->host.model, broker->model, sizeof(reply->host.model));
         return -1;
+    case VPERF_BROKER_FIT:
+        reply->fitting = BIT(PERF_SLOTS) - 1;
+        return -1;
+    case VPERF_BROKER_ROOM_BESIDE_ALL:
+    case VPERF_BROKER_ROOM_BESIDE_PINNED:
+        reply->room.slots = PERF_SLOTS;
+        return -1;
     case VPERF_BROKER_OPEN:
         return open_event(broker, head);
     case VPERF_BROKER_START_TRACER:

@@ -12,7 +12,7 @@
 #define PERF_BROKER_MODEL "GenuineIntel-6-8F"
 /* Its shortest period is well below PERF_FIRED_PERIOD. */
 #define PERF_FIRED_EVENT(flags) HW_EVENT(CACHE_MISSES, flags)
-#define PERF_FIRED_PERIOD 200
+#define PERF_FIRED_PERIOD 1200
 #define PERF_WITH_BROKER(...) \
     ((PerfSetup) { __VA_ARGS__, .broker_model = PERF_BROKER_MODEL })
 

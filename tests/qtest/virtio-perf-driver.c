@@ -157,9 +157,11 @@ static void assert_unused_bytes_are_0(uint16_t op, PerfResponse rest)
         g_assert_cmpint(text[0], !=, 0);
     } else if (op == VIRTIO_PERF_OP_LIST) {
         rest.list.hardware_events = rest.list.vcpu_events = rest.list.slots = 0;
+        rest.list.flags = rest.list.pipeline_width = 0;
         text = rest.list.model;
     } else if (op == VIRTIO_PERF_OP_OPEN) {
         rest.open.min_period = rest.open.counter = 0;
+        rest.open.slots = rest.open.slot_limit = rest.open.fixed_slot = 0;
     } else if (op == VIRTIO_PERF_OP_TRACE_LIST) {
         rest.trace_list.running = rest.trace_list.lost = 0;
         rest.trace_list.sources = 0;

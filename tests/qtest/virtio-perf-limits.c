@@ -78,6 +78,14 @@ static void test_locked_memory(PerfVm *vm)
     assert_status(perf_open(vm, VCPU_EVENT(CLOCK, 0)), OK);
 }
 
+static uint32_t fit(PerfVm *vm, uint64_t counters)
+{
+    PerfRequest request = REQUEST(FIT);
+
+    request.fit.counters = counters;
+    return perf_send(vm, REQUESTQ, request);
+}
+
 static void test_slots(PerfVm *vm)
 {
     uint64_t armed = BIT_ULL(perf_new_counter(vm, VCPU_EVENT(CLOCK, 0)));
@@ -90,9 +98,42 @@ static void test_slots(PerfVm *vm)
         armed |= BIT_ULL(perf_new_counter(vm, HW_EVENT(CYCLES, PERF_GUEST)));
     }
     extra = BIT_ULL(perf_new_counter(vm, HW_EVENT(BRANCHES, PERF_GUEST)));
+    g_assert_cmpuint(vm->response.open.slots, ==, PERF_SLOTS - RESERVE);
+    assert_status(fit(vm, armed), OK);
+    assert_status(fit(vm, armed | extra), LIMIT);
+    assert_status(fit(vm, extra << 1), INVALID);
     assert_status(perf_arm(vm, 0, armed), OK);
     assert_status(perf_arm(vm, 0, armed | extra), LIMIT);
     assert_status(perf_arm(vm, 1, extra), OK);
+}
+
+/* Ice Lake has eight slots, of which only four count the first-level cache. */
+static void test_constraints(PerfVm *vm)
+{
+    const PerfEvent loads = { VIRTIO_PERF_TYPE_CACHE, PERF_GUEST, 0 };
+    uint64_t group = 0, fifth;
+
+    for (unsigned i = 0; i < 4; i++) {
+        group |= BIT_ULL(perf_new_counter(vm, loads));
+    }
+    fifth = BIT_ULL(perf_new_counter(vm, loads));
+    g_assert_cmpuint(vm->response.open.slots, ==, 8);
+    g_assert_cmpuint(vm->response.open.slot_limit, ==, 4);
+    g_assert_cmpuint(vm->response.open.fixed_slot, ==, 0);
+    assert_status(fit(vm, group | fifth), LIMIT);
+
+    for (unsigned i = 0; i < 4; i++) {
+        group |= BIT_ULL(perf_new_counter(vm, HW_EVENT(BRANCHES, PERF_GUEST)));
+    }
+    group |= BIT_ULL(perf_new_counter(vm, HW_EVENT(CYCLES, PERF_GUEST)));
+    g_assert_cmpuint(vm->response.open.slot_limit, ==, 0);
+    g_assert_cmpuint(vm->response.open.fixed_slot, !=, 0);
+    assert_status(fit(vm, group), OK);
+    assert_status(perf_arm(vm, 0, group), OK);
+
+    group |= BIT_ULL(perf_new_counter(vm, HW_EVENT(CYCLES, PERF_GUEST)));
+    assert_status(fit(vm, group), LIMIT);
+    assert_status(perf_arm(vm, 0, group), LIMIT);
 }
 
 static void test_arm_over_limit(PerfVm *vm)
@@ -238,6 +279,9 @@ void perf_add_limit_tests(void)
     });
     perf_add_test("limits/slots", test_slots, (PerfSetup) {
         LIMITS("host-reserve = " stringify(RESERVE)), .pmu = true
+    });
+    perf_add_test("limits/constraints", test_constraints, (PerfSetup) {
+        .pmu = true, .variable = "HOST_PMU_MODEL=icelake"
     });
     perf_add_test("limits/arm", test_arm_over_limit,
                   PERF_WITH_BROKER(PERF_ALLOW_ALL));

@@ -131,8 +131,7 @@ static void test_unknown_operations(PerfVm *vm)
     assert_unknown(vm, REQUESTQ, VIRTIO_PERF_OP_ARM);
     assert_unknown(vm, REQUESTQ, VIRTIO_PERF_OP_SET_PERIOD);
     assert_unknown(vm, REQUESTQ, VIRTIO_PERF_OP_CLOCK);
-    for (unsigned op = VIRTIO_PERF_OP_LIST; op <= VIRTIO_PERF_OP_OWN_EXITS;
-         op++) {
+    for (unsigned op = VIRTIO_PERF_OP_LIST; op <= VIRTIO_PERF_OP_FIT; op++) {
         assert_unknown(vm, CPUQ(0), op);
     }
     assert_works(vm);
@@ -150,6 +149,7 @@ static void test_unused_bytes(PerfVm *vm)
         { VIRTIO_PERF_OP_TRACE_LIST, REQUESTQ, false, 0 },
         { VIRTIO_PERF_OP_TRACE_STOP, REQUESTQ, false, 2 },
         { VIRTIO_PERF_OP_OWN_EXITS, REQUESTQ, false, 16 },
+        { VIRTIO_PERF_OP_FIT, REQUESTQ, false, 8 },
         { VIRTIO_PERF_OP_ATTACH, REQUESTQ, false, 4 },
         { VIRTIO_PERF_OP_OPEN, REQUESTQ, false, sizeof(PerfEvent) },
         { VIRTIO_PERF_OP_ARM, CPUQ(0), false, 8 },

@@ -168,7 +168,7 @@ static void test_other_model(PerfVm *vm)
 {
     unsigned named = perf_new_counter(vm, HW_EVENT(CYCLES, PERF_GUEST));
     unsigned raw = perf_new_counter(vm, (PerfEvent) {
-        VIRTIO_PERF_TYPE_RAW, PERF_GUEST, 0x3c
+        VIRTIO_PERF_TYPE_RAW, PERF_GUEST, 0x1a3
     });
 
     perf_migrate(vm, on_model(PERF_BROKER_MODEL));

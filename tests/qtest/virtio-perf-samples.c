@@ -109,7 +109,7 @@ static PerfSample fire_sample(PerfVm *vm, unsigned events)
 /* Long enough for the eventq to wrap. */
 static void test_exact(PerfVm *vm)
 {
-    const uint64_t period = PERF_FIRED_PERIOD, deadline = 333;
+    const uint64_t period = PERF_FIRED_PERIOD, deadline = 1333;
     unsigned counter = perf_sample(vm, PERF_FIRED_EVENT(PERF_GUEST), deadline,
                                    period);
 

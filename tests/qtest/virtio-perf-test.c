@@ -99,7 +99,7 @@ static void test_builtin_policy(PerfVm *vm)
     assert_status(perf_open(vm, HW_EVENT(CYCLES, VIRTIO_PERF_EVENT_HOST)),
                   DENIED);
     assert_status(perf_open(vm, (PerfEvent) {
-        VIRTIO_PERF_TYPE_RAW, PERF_GUEST, 0x3c
+        VIRTIO_PERF_TYPE_RAW, PERF_GUEST, 0x1a3
     }), DENIED);
 }
 
@@ -153,7 +153,9 @@ static void test_host_attr(PerfVm *vm)
 
         g_assert_cmpuint(perf_count_lines(vm, "pmu.log", on_its_thread), ==, 1);
     }
-    g_assert_cmpuint(perf_count_lines(vm, "pmu.log", "* pinned=1 *"), ==, 0);
+    /* Only a trial is ever pinned, and it is on the thread that asks. */
+    g_assert_cmpuint(perf_count_lines(vm, "pmu.log", "* pinned=1 *"), ==,
+                     perf_count_lines(vm, "pmu.log", "* pinned=1 * pid=0 *"));
     g_assert_cmpuint(perf_count_lines(vm, "pmu.log", "* pid=-1 *"), ==, 0);
 }
 
@@ -179,7 +181,7 @@ static void test_denial_log_is_limited(PerfVm *vm)
     /* They differ, so that merely dropping repeats would not do. */
     for (unsigned i = 0; i < requests; i++) {
         assert_status(perf_open(vm, (PerfEvent) {
-            VIRTIO_PERF_TYPE_RAW, PERF_GUEST, i
+            VIRTIO_PERF_TYPE_RAW, PERF_GUEST, 0x1000 + i
         }), DENIED);
     }
     lines = perf_count_lines(vm, "qemu.log", "*virtio-perf: *");

@@ -17,7 +17,7 @@
 static uint64_t defined_features(void)
 {
     return FEATURE(BATCH) | FEATURE(TRACE) | FEATURE(AGENT) | FEATURE(CLOCK) |
-           FEATURE(PROFILE) | (perf_is_x86() ? FEATURE(NMI) : 0);
+           FEATURE(PROFILE) | FEATURE(FIT) | (perf_is_x86() ? FEATURE(NMI) : 0);
 }
 
 static unsigned start_sampling(PerfVm *vm)
@@ -89,6 +89,8 @@ static void assert_features_work(PerfVm *vm)
 
     perf_attach_all(vm);
     assert_samples(vm, start_sampling(vm), 1);
+    assert_status_if(perf_send(vm, REQUESTQ, REQUEST(FIT)), on & FEATURE(FIT),
+                     UNKNOWN_OP);
     assert_status_if(perf_read_clock(vm).status, on & FEATURE(CLOCK),
                      UNKNOWN_OP);
     assert_trace(vm, on & FEATURE(TRACE));
@@ -101,7 +103,8 @@ static void test_each_feature_off(PerfVm *vm)
 {
     static const uint64_t unwanted[] = {
         0, FEATURE(NMI), FEATURE(BATCH), FEATURE(TRACE), FEATURE(AGENT),
-        FEATURE(CLOCK) | FEATURE(TRACE), FEATURE(PROFILE), UINT64_MAX,
+        FEATURE(CLOCK) | FEATURE(TRACE), FEATURE(PROFILE), FEATURE(FIT),
+        UINT64_MAX,
     };
 
     for (unsigned i = 0; i < ARRAY_SIZE(unwanted); i++) {

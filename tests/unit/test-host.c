@@ -9,7 +9,7 @@
 #define HOST VIRTIO_PERF_EVENT_HOST
 #define SAMPLING VIRTIO_PERF_EVENT_SAMPLING
 
-static const VPerfHost plain = { .core_types = 1, .pmu_types = { 9 } };
+static const VPerfHost plain = { .core_types = 1 };
 static const VPerfHost hybrid = { .core_types = 2, .pmu_types = { 4, 10 } };
 
 /* Compares every byte, so that no field can be set unnoticed. */
@@ -24,7 +24,8 @@ static void assert_attr(const VPerfHost *host, VPerfEvent event, unsigned part,
     expected.read_format = PERF_FORMAT_TOTAL_TIME_ENABLED |
                            PERF_FORMAT_TOTAL_TIME_RUNNING;
     memset(&attr, 0xff, sizeof(attr));
-    g_assert_true(vperf_host_attr(host, &event, part, &attr, NULL));
+    g_assert_true(vperf_host_attr(host, &event, host->pmu_types[part], &attr,
+                                  NULL));
     g_assert_cmpmem(&attr, sizeof(attr), &expected, sizeof(expected));
 }
 

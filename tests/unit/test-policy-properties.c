@@ -3,6 +3,7 @@
 #include <fnmatch.h>
 
 #include "policy-helpers.h"
+#include "raw-event.h"
 
 #define ROUNDS 300
 
@@ -54,7 +55,15 @@ static void test_globs(void)
                             (matches(a, name) || matches(b, name)) &&
                             !matches(deny, name));
         }
-        g_assert_false(allows_for(policy, raw(round), INTEL, INTEL));
+        /* A code is allowed only as an event that is allowed by name. */
+        if (allows_for(policy, raw(round), INTEL, INTEL)) {
+            VPerfEvent generic = vperf_event_as_generic(INTEL, raw(round));
+            g_autofree char *name = vperf_event_name(&generic);
+
+            g_assert_cmpuint(generic.type, !=, VIRTIO_PERF_TYPE_RAW);
+            g_assert_false(matches(deny, name));
+        }
+        g_assert_cmpint(allows(policy, "r3c"), ==, allows(policy, "cycles"));
     }
 }
 

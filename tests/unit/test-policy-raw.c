@@ -85,11 +85,50 @@ static void test_guest_model(void)
     g_autoptr(VPerfPolicy) policy = parse(ALL_RAW "[events]\nallow = cycles");
 
     for (unsigned i = 0; i < G_N_ELEMENTS(cases); i++) {
-        g_assert_cmpint(allows_for(policy, raw(0x11), cases[i].host,
+        g_assert_cmpint(allows_for(policy, raw(0x13), cases[i].host,
                                    cases[i].guest), ==, cases[i].allowed);
         g_assert_true(allows_for(policy, named("cycles"), cases[i].host,
                                  cases[i].guest));
     }
+}
+
+static void test_codes_of_named_events(void)
+{
+    g_autoptr(VPerfPolicy) built_in = vperf_policy_load(NULL, NULL);
+    g_autoptr(VPerfPolicy) all = parse("[events]\nallow = *");
+
+    g_assert_true(allows_on(built_in, INTEL, 0x3c));
+    g_assert_true(allows_on(built_in, AMD, 0x76));
+    g_assert_true(allows_on(built_in, ARM, 0x11));
+    /* It is cache-references too, which is merely not allowed. */
+    g_assert_true(allows_on(built_in, ARM, 0x04));
+    g_assert_false(allows_on(built_in, AMD, 0x3c));
+    g_assert_false(allows_on(built_in, INTEL, 0x412e));
+    g_assert_false(allows_on(built_in, INTEL, 0x100003c));
+    g_assert_false(allows_on(built_in, "GenuineIntel-6-55", 0xe124));
+    g_assert_true(allows_on(all, INTEL, 0x412e));
+    /* Linux counts LLC-loads with this code. */
+    assert_denial(all, raw(0x12a), "off-core", "no policy can allow");
+
+    g_assert_true(allows_for(built_in, raw(0xc0), INTEL, "GenuineIntel-6-55"));
+    g_assert_false(allows_for(built_in, raw(0xe124), INTEL,
+                              "GenuineIntel-6-55"));
+}
+
+static void test_denied_names_of_a_code(void)
+{
+    g_autoptr(VPerfPolicy) by_name =
+        parse("[events]\nallow = *\ndeny = dTLB-loads");
+    g_autoptr(VPerfPolicy) by_code = parse("[events]\nallow = *\ndeny = rc0");
+    g_autoptr(VPerfPolicy) with_rule =
+        parse(ALL_RAW "[events]\ndeny = dTLB-loads");
+
+    g_assert_true(allows(by_name, "L1-dcache-loads"));
+    assert_denial(by_name, raw(0x81d0), "it is the code of \"dTLB-loads\"",
+                  "its removal from [events] deny");
+    g_assert_false(allows(by_code, "rc0"));
+    g_assert_true(allows(by_code, "instructions"));
+    g_assert_true(allows(with_rule, "r81d0"));
 }
 
 static void test_vendor_names(void)
@@ -129,6 +168,10 @@ int main(int argc, char **argv)
     g_test_add_func("/policy-raw/each-bit", test_each_bit);
     g_test_add_func("/policy-raw/hazardous-codes", test_hazardous_codes);
     g_test_add_func("/policy-raw/guest-model", test_guest_model);
+    g_test_add_func("/policy-raw/codes-of-named-events",
+                    test_codes_of_named_events);
+    g_test_add_func("/policy-raw/denied-names-of-a-code",
+                    test_denied_names_of_a_code);
     g_test_add_func("/policy-raw/vendor-names", test_vendor_names);
     g_test_add_func("/policy-raw/names-of-another-model",
                     test_names_of_another_model);

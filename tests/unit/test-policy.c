@@ -24,7 +24,10 @@ static void test_builtin(void)
         g_assert_cmpint(allows(policy, name), !=, g_regex_match_simple(
             "^(LLC-|node-|cache-|bus-|vm_|vcpu_(?!clock))", name, 0, 0));
     }
-    g_assert_false(allows(policy, "r3c"));
+    /* The first is the code of cycles. */
+    g_assert_true(allows(policy, "r3c"));
+    g_assert_false(allows(policy, "r13c"));
+    g_assert_false(allows(policy, "r1a3"));
     g_assert_null(vperf_policy_path(policy));
     g_assert_cmpmem(vperf_policy_limits(policy), sizeof(limits),
                     &limits, sizeof(limits));
@@ -49,7 +52,7 @@ static void test_other_presets(void)
 
     g_assert_true(allows(cache, "LLC-load-misses"));
     g_assert_false(allows(cache, "vm_exits"));
-    g_assert_false(allows(cache, "r3c"));
+    g_assert_false(allows(cache, "r1a3"));
     g_assert_true(allows(developer, "vm_exits"));
     g_assert_true(allows(developer, "r28401a3"));
     g_assert_false(allows(developer, "r20003c"));

@@ -89,15 +89,47 @@ static int open_event(pid_t thread, void *opaque, GError **error)
     return vperf_host_open(host, &request->event, request->part, thread, error);
 }
 
+static const VPerfHost *probed_host(Client *client)
+{
+    if (!client->host.core_types) {
+        vperf_host_probe(&client->host);
+    }
+    return &client->host;
+}
+
+/* Nothing is counted, but a raw code may do more than count. */
+static void serve_fit(Call *call)
+{
+    const VPerfFit *fit = &((const VPerfBrokerFitRequest *)call->request)->fit;
+    const VPerfHost *host = probed_host(call->client);
+
+    if (!require(call, fit->count <= VPERF_MAX_FIT, "for too many events")) {
+        return;
+    }
+    for (unsigned i = 0; i < fit->count; i++) {
+        const VPerfEvent *event = &fit->events[i];
+
+        if (!require(call, vperf_event_is_valid(event) &&
+                     vperf_event_needs_slot(event), "for an undefined event") ||
+            (event->type == VIRTIO_PERF_TYPE_RAW &&
+             !ceiling_allows(host, event, &call->advice, &call->error))) {
+            return;
+        }
+    }
+    call->reply->fitting = vperf_host_fit(host, fit);
+}
+
+static void serve_room(Call *call, VPerfBeside beside)
+{
+    call->reply->room = vperf_host_room(probed_host(call->client), beside);
+}
+
 static void serve_open(Call *call)
 {
     const VPerfBrokerRequest *request = call->request;
     const VPerfEvent *event = &request->event;
-    VPerfHost *host = &call->client->host;
+    const VPerfHost *host = probed_host(call->client);
 
-    if (!host->core_types) {
-        vperf_host_probe(host);
-    }
     if (require(call, vperf_event_is_valid(event), "for an undefined event") &&
         require(call, request->counter < VIRTIO_PERF_MAX_COUNTERS,
                 "for a counter out of range") &&
@@ -235,6 +267,15 @@ static void dispatch(Call *call)
     case VPERF_BROKER_OPEN:
     case VPERF_BROKER_OPEN_EXITS:
         serve_open(call);
+        break;
+    case VPERF_BROKER_FIT:
+        serve_fit(call);
+        break;
+    case VPERF_BROKER_ROOM_BESIDE_ALL:
+        serve_room(call, VPERF_BESIDE_ALL);
+        break;
+    case VPERF_BROKER_ROOM_BESIDE_PINNED:
+        serve_room(call, VPERF_BESIDE_PINNED);
         break;
     case VPERF_BROKER_START_FILLER:
         serve_start_filler(call);

@@ -88,7 +88,7 @@ static void close_if_open(int fd)
 static bool serve_one(Connection *connection, Client *client)
 {
     struct pollfd peer = { .fd = connection->fd, .events = POLLIN };
-    VPerfBrokerTraceRequest request;    /* the longest */
+    VPerfBrokerAnyRequest request;
     VPerfBrokerReply reply;
     int request_fd, reply_fd;
     ssize_t size;

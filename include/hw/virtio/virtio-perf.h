@@ -5,6 +5,7 @@
 
 #include "hw/virtio/virtio.h"
 #include "hw/virtio/perf-lib/session.h"
+#include "qapi/qapi-types-virtio-perf.h"
 #include "qemu/coroutine.h"
 #include "qom/object.h"
 
@@ -61,6 +62,9 @@ struct VirtIOPerf {
 
 /* The VM's device, or NULL. */
 VirtIOPerf *virtio_perf_find(void);
+
+/* Whether the guest has a PMU of its own beside the device, and why. */
+VirtioPerfNativePmu virtio_perf_native_pmu(void);
 
 /* A NULL path reads the present file again. On failure nothing changes. */
 bool coroutine_fn virtio_perf_load_policy(VirtIOPerf *vperf, const char *path,

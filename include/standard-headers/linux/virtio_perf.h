@@ -23,6 +23,8 @@
 #define VIRTIO_PERF_F_CLOCK		4
 /* The device says when a profiler of the host has sampled a vCPU. */
 #define VIRTIO_PERF_F_PROFILE		6
+/* The device can tell whether the host can run some counters all at once. */
+#define VIRTIO_PERF_F_FIT		7
 
 #define VIRTIO_PERF_SHM_PAGES		0
 
@@ -110,6 +112,7 @@ struct virtio_perf_event {
 #define VIRTIO_PERF_OP_TRACE_START	6
 #define VIRTIO_PERF_OP_TRACE_STOP	7
 #define VIRTIO_PERF_OP_OWN_EXITS	8
+#define VIRTIO_PERF_OP_FIT		9
 #define VIRTIO_PERF_OP_ARM		16	/* cpuq */
 #define VIRTIO_PERF_OP_SET_PERIOD	17
 #define VIRTIO_PERF_OP_CLOCK		20
@@ -137,7 +140,7 @@ struct virtio_perf_request {
 		struct virtio_perf_event open;
 		struct {
 			__le64 counters;
-		} arm;
+		} arm, fit;
 		struct {
 			__le64 deadline;
 			__le64 period;
@@ -157,6 +160,9 @@ struct virtio_perf_request {
 #define VIRTIO_PERF_MODEL_SIZE		48
 #define VIRTIO_PERF_REASON_SIZE		248
 
+/* The host has given the guest a PMU of the platform's own on purpose. */
+#define VIRTIO_PERF_LIST_NATIVE_PMU	(1 << 0)
+
 /* A cpuq request other than CLOCK gets the status alone. */
 struct virtio_perf_response {
 	__le32 status;
@@ -166,13 +172,17 @@ struct virtio_perf_response {
 			__le64 hardware_events;
 			__le64 vcpu_events;
 			__le16 slots;
-			__le16 reserved[3];
+			__le16 flags;
+			__le16 pipeline_width;
+			__le16 reserved;
 			char model[VIRTIO_PERF_MODEL_SIZE];
 		} list;
 		struct {
 			__le64 min_period;
 			__le16 counter;
-			__le16 reserved[3];
+			__le16 slots;
+			__le16 slot_limit;
+			__le16 fixed_slot;
 		} open;
 		struct {
 			__le64 running;

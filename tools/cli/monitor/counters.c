@@ -15,7 +15,9 @@
 
 /* What a ratio needs. */
 #define PAIR 2
-#define MIN_TURN_MS 50
+#define USUAL_TURN_MS 50
+/* Where there is no interval, or a long one, a run may yet be this short. */
+#define MAX_ROUND_MS 1000
 #define NO_LIMIT G_MAXUINT
 
 /* All that keep to a reserve lock one byte of it, and its holder another. */
@@ -31,6 +33,8 @@ struct Counters {
     bool is_counting;
     bool is_reserve;
     int lock;               /* -1 unless it is */
+    unsigned free_slots;    /* beside the host's pinned events, at the start */
+    unsigned round_ms;      /* the time in which each event must have a turn */
     unsigned timer;
 };
 
@@ -47,21 +51,25 @@ static const char *refusal_text(const VPerfHost *host, int cause)
     case ENOMEM:
         return "out of memory or file descriptors";
     }
+    if (host->mixes_guest_and_host) {
+        return VPERF_MIXED_PMU_TEXT;
+    }
     return host->slots ? "the host's PMU lacks the event"
                        : "the host has no PMU";
 }
 
 /* Of a hybrid CPU's PMUs, one serves this CPU. Sets errno. */
-static int open_on_cpu(const VPerfHost *host, const VPerfEvent *event,
-                       unsigned cpu)
+static int open_on_cpu(const VPerfHost *host, const GArray *core_types,
+                       const VPerfEvent *event, unsigned cpu)
 {
     int fd = -1;
 
     errno = ENOENT;
-    for (unsigned part = 0; part < host->core_types && fd < 0; part++) {
+    for (unsigned i = 0; i < core_types->len && fd < 0; i++) {
+        uint32_t pmu_type = g_array_index(core_types, VPerfCoreType, i).pmu_type;
         struct perf_event_attr attr;
 
-        if (vperf_host_attr(host, event, part, &attr, NULL)) {
+        if (vperf_host_attr(host, event, pmu_type, &attr, NULL)) {
             attr.remove_on_exec = 0;
             fd = vperf_perf_event_open(&attr, -1, cpu, -1);
         }
@@ -75,7 +83,8 @@ static void close_element(void *fd)
 }
 
 /* A guest's time on a CPU where it does not open is time not counted. */
-static void open_event(Counters *counters, Events *events, unsigned index)
+static void open_event(Counters *counters, const GArray *core_types,
+                       Events *events, unsigned index)
 {
     g_autoptr(GArray) fds = g_array_new(false, false, sizeof(int));
     Event *event = &events->list[index];
@@ -83,7 +92,7 @@ static void open_event(Counters *counters, Events *events, unsigned index)
 
     g_array_set_clear_func(fds, close_element);
     for (unsigned cpu = 0; cpu < tally_cpus(counters->tally); cpu++) {
-        int fd = open_on_cpu(&events->host, &event->event, cpu);
+        int fd = open_on_cpu(&events->host, core_types, &event->event, cpu);
 
         if (fd >= 0 && tally_add_event(counters->tally, cpu, index, fd)) {
             g_array_append_val(fds, fd);
@@ -101,16 +110,20 @@ static void open_event(Counters *counters, Events *events, unsigned index)
     }
 }
 
-Counters *counters_new(Events *events, Tally *tally)
+Counters *counters_new(Events *events, Tally *tally, unsigned interval_ms)
 {
+    g_autoptr(GArray) core_types = vperf_core_types();
     Counters *counters = g_new0(Counters, 1);
 
     counters->tally = tally;
     counters->lock = -1;
+    counters->free_slots = vperf_host_room(&events->host,
+                                           VPERF_BESIDE_PINNED).slots;
+    counters->round_ms = MIN(interval_ms ?: MAX_ROUND_MS, MAX_ROUND_MS);
     counters->events =
         g_ptr_array_new_with_free_func((GDestroyNotify)g_array_unref);
     for (unsigned i = 0; i < events->count; i++) {
-        open_event(counters, events, i);
+        open_event(counters, core_types, events, i);
     }
     return counters;
 }
@@ -200,6 +213,22 @@ static void join_reserve(Counters *counters)
     set_lock(counters, LOCK_USERS, F_RDLCK);
 }
 
+/*
+ * A turn interrupts each CPU twice for each counter, so it lasts a millisecond
+ * for each such pair, if every event then still has a turn in every report.
+ */
+static unsigned turn_ms(const Counters *counters)
+{
+    unsigned turns = (counters->events->len + counters->limit - 1) /
+                     counters->limit;
+    unsigned cheap_ms = MAX(tally_cpus(counters->tally) * counters->limit,
+                            USUAL_TURN_MS);
+
+    /* Another command may have every other turn at a reserve. */
+    turns *= counters->is_reserve ? 2 : 1;
+    return CLAMP(counters->round_ms / (turns + 1), 1, cheap_ms);
+}
+
 static void set_limit(Counters *counters, unsigned limit, bool is_reserve)
 {
     limit = MIN(limit, counters->events->len);
@@ -217,11 +246,7 @@ static void set_limit(Counters *counters, unsigned limit, bool is_reserve)
     tally_set_taking_turns(counters->tally, false);
     take_turn(counters);
     if (is_reserve || limit < counters->events->len) {
-        /* A millisecond for each pair of interrupts that a turn sends. */
-        unsigned turn_ms = tally_cpus(counters->tally) * limit;
-
-        counters->timer = g_timeout_add(MAX(turn_ms, MIN_TURN_MS), take_turn,
-                                        counters);
+        counters->timer = g_timeout_add(turn_ms(counters), take_turn, counters);
     }
 }
 
@@ -230,8 +255,7 @@ void counters_set_limit(Counters *counters, unsigned limit)
     set_limit(counters, limit, false);
 }
 
-void counters_spare(Counters *counters, const VPerfHost *host,
-                    const GPtrArray *guests)
+void counters_spare(Counters *counters, const GPtrArray *guests)
 {
     uint64_t smallest = NO_LIMIT;
 
@@ -248,6 +272,6 @@ void counters_spare(Counters *counters, const VPerfHost *host,
         set_limit(counters, smallest, smallest != NO_LIMIT);
     } else {
         /* With no reserve its counts are scaled, but it must have some. */
-        set_limit(counters, MAX(host->slots, 2 * PAIR) - PAIR, false);
+        set_limit(counters, MAX(counters->free_slots, 2 * PAIR) - PAIR, false);
     }
 }

@@ -147,7 +147,7 @@ static void devices_found(void *opaque, const Guests *found)
     if (monitor->options.counters) {
         counters_set_limit(monitor->counters, monitor->options.counters);
     } else {
-        counters_spare(monitor->counters, &monitor->events.host, guests);
+        counters_spare(monitor->counters, guests);
     }
     for (unsigned i = 0; i < monitor->watched->len; i++) {
         const Watched *watched = monitor->watched->pdata[i];
@@ -199,7 +199,8 @@ static bool start(Monitor *monitor)
         return false;
     }
     monitor->sees_kvm = tally_watch_kvm(monitor->tally);
-    monitor->counters = counters_new(&monitor->events, monitor->tally);
+    monitor->counters = counters_new(&monitor->events, monitor->tally,
+                                     options->interval_ms);
     monitor_follow(monitor);
     if (!options->may_be_absent &&
         !vms_check_wanted(monitor->vms, options->guests)) {

@@ -60,6 +60,7 @@ typedef struct Streak {
 
 struct Sampler {
     VPerfHost host;
+    GArray *core_types;     /* of VPerfCoreType */
     VPerfEvent event;
     bool is_clock;
     bool call_graph;
@@ -113,6 +114,11 @@ static bool choose_event(Sampler *sampler, const char *text, GError **error)
         g_set_error(error, VPERF_ERROR, 0, "cannot sample \"%s\"; give "
                     CLOCK_NAME " or one hardware event, with no modifier",
                     text);
+        return false;
+    }
+    if (sampler->host.mixes_guest_and_host) {
+        g_set_error(error, VPERF_ERROR, 0, "cannot sample \"%s\": "
+                    VPERF_MIXED_PMU_TEXT "; give -e " CLOCK_NAME, text);
         return false;
     }
     sampler->name = vperf_event_name(&sampler->event);
@@ -179,6 +185,8 @@ static bool choose_period(Sampler *sampler, const SamplerOptions *options,
 static bool make_attr(const Sampler *sampler, Side side, unsigned part,
                       struct perf_event_attr *attr)
 {
+    uint32_t pmu_type = g_array_index(sampler->core_types, VPerfCoreType,
+                                      part).pmu_type;
     VPerfEvent event = sampler->event;
 
     event.flags = side == SIDE_HOST ? VIRTIO_PERF_EVENT_HOST :
@@ -189,7 +197,7 @@ static bool make_attr(const Sampler *sampler, Side side, unsigned part,
             .config = PERF_COUNT_SW_CPU_CLOCK,
             .exclude_idle = 1,
         };
-    } else if (!vperf_host_attr(&sampler->host, &event, part, attr, NULL)) {
+    } else if (!vperf_host_attr(&sampler->host, &event, pmu_type, attr, NULL)) {
         return false;
     }
     attr->remove_on_exec = 0;
@@ -278,13 +286,14 @@ static bool open_group(Sampler *sampler, unsigned part, RingPlace place,
 
 static unsigned count_parts(const Sampler *sampler)
 {
-    return sampler->is_clock ? 1 : sampler->host.core_types;
+    return sampler->is_clock ? 1 : sampler->core_types->len;
 }
 
 static bool open_events(Sampler *sampler, GError **error)
 {
     for (int cpu = 0; cpu < rings_possible_cpus() && !*error; cpu++) {
         bool is_open = false;
+        int cause;
 
         /* Only the CPU's own core type opens, and none if it is offline. */
         for (unsigned part = 0; !is_open && part < count_parts(sampler);
@@ -292,9 +301,10 @@ static bool open_events(Sampler *sampler, GError **error)
             is_open = open_group(sampler, part, (RingPlace) { -1, cpu },
                                  sampler->fds);
         }
-        if (!is_open && errno != ENODEV) {
+        cause = errno;
+        if (!is_open && vperf_cpu_is_online(cpu)) {
             g_set_error(error, VPERF_ERROR, 0, "cannot sample \"%s\" on CPU "
-                        "%d: %s", sampler->name, cpu, explain(errno));
+                        "%d: %s", sampler->name, cpu, explain(cause));
         }
     }
     if (!*error && !sampler->fds->len) {
@@ -312,6 +322,7 @@ Sampler *sampler_new(const SamplerOptions *options, GError **error)
     sampler->guest_addresses = options->guest_addresses;
     sampler->rings = rings_new();
     sampler->fds = g_array_new(false, false, sizeof(int));
+    sampler->core_types = vperf_core_types();
     vperf_host_probe(&sampler->host);
     return choose_event(sampler, options->event, error) &&
            choose_period(sampler, options, error) &&
@@ -322,6 +333,7 @@ void sampler_free(Sampler *sampler)
 {
     rings_free(sampler->rings);
     g_array_unref(sampler->fds);
+    g_array_unref(sampler->core_types);
     g_free(sampler->name);
     g_free(sampler);
 }
