@@ -48,6 +48,7 @@ static int open_on_device(struct vperf_counter *counter)
 
 	counter->id = le16_to_cpu(response.open.counter);
 	counter->min_period = le64_to_cpu(response.open.min_period) ?: 1;
+	vperf_slots_note_counter(counter->id, &response);
 	/* Pairs with claim_counters(), which reads the id after the bit. */
 	smp_store_release(&counter->bit, BIT_ULL(counter->id));
 	return 0;

@@ -15,6 +15,15 @@
 static struct pmu own_pmu, cpu_pmu;
 static bool has_own_pmu, has_cpu_pmu;
 
+#ifdef CONFIG_X86
+/* Programs such as rr give a whole register. The native drivers ignore these too. */
+#define IGNORED_RAW_BITS \
+	(ARCH_PERFMON_EVENTSEL_USR | ARCH_PERFMON_EVENTSEL_OS | ARCH_PERFMON_EVENTSEL_INT | \
+	 ARCH_PERFMON_EVENTSEL_PIN_CONTROL | ARCH_PERFMON_EVENTSEL_ENABLE)
+#else
+#define IGNORED_RAW_BITS 0ULL
+#endif
+
 static int describe(const struct perf_event_attr *attr, struct virtio_perf_event *spec)
 {
 	u32 type = attr->config2 & VPERF_KIND_MASK;
@@ -34,6 +43,10 @@ static int describe(const struct perf_event_attr *attr, struct virtio_perf_event
 							  VIRTIO_PERF_TYPE_CACHE;
 		config &= PERF_HW_EVENT_MASK;
 	}
+	if (type == VIRTIO_PERF_TYPE_HARDWARE && config >= VIRTIO_PERF_HW_COUNT)
+		return -ENOENT;
+	if (type == VIRTIO_PERF_TYPE_RAW)
+		config &= ~IGNORED_RAW_BITS;
 	if (type != VIRTIO_PERF_TYPE_VCPU) {
 		flags |= attr->exclude_user ? 0 : VIRTIO_PERF_EVENT_USER;
 		flags |= attr->exclude_kernel ? 0 : VIRTIO_PERF_EVENT_KERNEL;
@@ -116,7 +129,8 @@ static int check_group(struct vperf_event *ve)
 	/* The host had a counter for it, so it has more than it last said. */
 	if (slots && !READ_ONCE(vperf_offer.slots))
 		vperf_pmus_update();
-	return hweight64(slots) <= READ_ONCE(vperf_offer.slots) ? 0 : -EINVAL;
+	ve->group_counters = slots;
+	return vperf_group_fits(slots) ? 0 : -EINVAL;
 }
 
 /* A clock's rate is known, so it needs no search for a period. */
@@ -154,6 +168,7 @@ static int open_legs(struct vperf_event *ve)
 static void inherit_legs(struct vperf_event *ve, struct vperf_event *parent)
 {
 	ve->times_leader = parent->times_leader;
+	ve->group_counters = parent->group_counters;
 	for_each_leg(leg, parent) {
 		refcount_inc(&leg->counter->users);
 		ve->legs_end++->counter = leg->counter;
@@ -172,6 +187,21 @@ static void vperf_event_destroy(struct perf_event *event)
 	free_event(event->pmu_private);
 	if (event->attach_state & PERF_ATTACH_TASK)
 		vperf_linger();
+}
+
+/*
+ * Plain "perf stat" adds groups of the vendor's events, for its default metrics.
+ * Up to 6.12 at least, it gives up if the leader of such a group fails with ENXIO
+ * or ENOENT, and goes on after EOPNOTSUPP. Later versions go on in any case, and
+ * leave exclude_guest clear; EOPNOTSUPP would make them rename the event.
+ */
+static int errno_for_perf(const struct perf_event *event, int err)
+{
+	const struct perf_event_attr *attr = &event->attr;
+	bool leads_metric = event->group_leader == event && attr->type == PERF_TYPE_RAW &&
+			    attr->read_format & PERF_FORMAT_GROUP && attr->exclude_guest;
+
+	return leads_metric && (err == -ENXIO || err == -ENOENT) ? -EOPNOTSUPP : err;
 }
 
 static bool is_for(const struct pmu *pmu, u32 type)
@@ -207,7 +237,7 @@ static int vperf_event_init(struct perf_event *event)
 		err = open_legs(ve);
 	if (err) {
 		free_event(ve);
-		return err;
+		return errno_for_perf(event, err);
 	}
 	event->pmu_private = ve;
 	event->destroy = vperf_event_destroy;
@@ -261,10 +291,12 @@ int vperf_pmus_register(void)
 	if (!has_cpu_pmu && !has_native_pmu()) {
 		cpu_pmu = pmu_template;
 		cpu_pmu.attr_groups = vperf_cpu_groups;
+		cpu_pmu.attr_update = vperf_assumed_events;
 		err = perf_pmu_register(&cpu_pmu, "cpu", PERF_TYPE_RAW);
 		if (err)
 			return err;
 		has_cpu_pmu = true;
+		vperf_assumed_pmus_register();
 	}
 	own_pmu = pmu_template;
 	own_pmu.attr_groups = has_cpu_pmu ? vperf_own_groups : vperf_sole_groups;
@@ -279,6 +311,7 @@ void vperf_pmus_unregister(void)
 		perf_pmu_unregister(&own_pmu);
 	if (has_cpu_pmu)
 		perf_pmu_unregister(&cpu_pmu);
+	vperf_assumed_pmus_unregister();
 }
 
 int vperf_pmus_update(void)

@@ -19,6 +19,9 @@ int vperf_offer_update(void)
 	WRITE_ONCE(vperf_offer.slots, le16_to_cpu(response.list.slots));
 	vperf_offer.hardware_events = le64_to_cpu(response.list.hardware_events);
 	vperf_offer.vcpu_events = le64_to_cpu(response.list.vcpu_events);
+	vperf_offer.pipeline_width = le16_to_cpu(response.list.pipeline_width);
+	vperf_offer.native_pmu_is_requested =
+		le16_to_cpu(response.list.flags) & VIRTIO_PERF_LIST_NATIVE_PMU;
 	strscpy(vperf_offer.model, response.list.model, sizeof(vperf_offer.model));
 	return err;
 }

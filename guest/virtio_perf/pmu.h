@@ -74,6 +74,8 @@ struct vperf_event {
 	u64 share;		/* of the last interval, in which its whole group ran */
 	/* The group is read with the times of its leader, a software event. */
 	bool times_leader;
+	/* Its counters and its group's earlier ones, which the host can run at once. */
+	u64 group_counters;
 	struct vperf_leg *legs_end;
 	struct vperf_leg legs[];
 };
@@ -143,7 +145,7 @@ struct vperf_cpu {
 	u64 alarms_due;		/* their deadlines may have moved */
 	u64 just_sampled;
 	u64 quiet;		/* their samples may go to the batch */
-	unsigned int slots_wanted;
+	unsigned int slots_at_arming;
 	unsigned int users[VIRTIO_PERF_MAX_COUNTERS];
 	struct vperf_alarm alarms[VIRTIO_PERF_MAX_COUNTERS];
 	unsigned long throttled_samples;
@@ -182,6 +184,8 @@ struct vperf_offer {
 	unsigned int slots;
 	u64 hardware_events;
 	u64 vcpu_events;
+	unsigned int pipeline_width;
+	bool native_pmu_is_requested;
 	char model[VIRTIO_PERF_MODEL_SIZE];
 };
 
@@ -196,6 +200,11 @@ void vperf_counter_put(struct vperf_counter *counter);
 void vperf_counters_start(void);
 void vperf_counters_stop(void);
 void vperf_counters_recheck(void);
+
+/* slots.c */
+void vperf_slots_note_counter(unsigned int id, const struct virtio_perf_response *response);
+bool vperf_slots_suffice(u64 counters);
+bool vperf_group_fits(u64 counters);
 
 /* refusal.c; these may sleep. */
 void vperf_note_refusal(int err, const char *reason);
@@ -227,7 +236,14 @@ static inline int vperf_nmi_register(void) { return 0; }
 static inline void vperf_nmi_unregister(void) { }
 #endif
 
+/* assumed.c; the functions may sleep. */
+extern const struct attribute_group *vperf_assumed_events[];
+extern const struct attribute_group vperf_caps_group;	/* arm64 only */
+void vperf_assumed_pmus_register(void);
+void vperf_assumed_pmus_unregister(void);
+
 /* sysfs.c */
+extern const struct attribute_group vperf_format_group;
 extern const struct attribute_group *vperf_cpu_groups[];
 extern const struct attribute_group *vperf_own_groups[];
 extern const struct attribute_group *vperf_sole_groups[];

@@ -36,11 +36,11 @@ static noinline void arm(struct vperf_cpu *cpu)
 	struct virtio_perf_request request = {
 		.op = cpu_to_le16(VIRTIO_PERF_OP_ARM),
 	};
-	unsigned int slots = READ_ONCE(vperf_offer.slots);
 	u64 counters = cpu->armed | cpu->wanted;
 	u64 idle = counters & cpu->in_slots & ~cpu->wanted;
 
-	while (idle && hweight64(counters & cpu->in_slots) > slots) {
+	cpu->slots_at_arming = READ_ONCE(vperf_offer.slots);
+	while (idle && !vperf_slots_suffice(counters & cpu->in_slots)) {
 		counters &= ~BIT_ULL(__ffs64(idle));
 		idle &= idle - 1;
 	}
@@ -51,12 +51,17 @@ static noinline void arm(struct vperf_cpu *cpu)
 	vperf_account(cpu);
 }
 
+static bool wanted_are_armed(const struct vperf_cpu *cpu)
+{
+	return !(cpu->wanted & ~cpu->armed) && cpu->slots_at_arming <= READ_ONCE(vperf_offer.slots);
+}
+
 static void start_events(struct vperf_cpu *cpu)
 {
 	struct vperf_event *ve;
 
 	cpu->starting = false;
-	if (unlikely(cpu->wanted & ~cpu->armed))
+	if (unlikely(!wanted_are_armed(cpu)))
 		arm(cpu);
 	else
 		snapshot(cpu);
@@ -117,17 +122,15 @@ void vperf_pmu_enable(struct pmu *pmu)
 static void release_counters(struct vperf_cpu *cpu, struct vperf_event *ve)
 {
 	for_each_leg(leg, ve) {
-		if (leg->bit && !--cpu->users[leg->counter->id]) {
+		if (leg->bit && !--cpu->users[leg->counter->id])
 			cpu->wanted &= ~leg->bit;
-			cpu->slots_wanted -= leg->counter->needs_slot;
-		}
 		leg->bit = 0;
 	}
 }
 
 static bool claim_counters(struct vperf_cpu *cpu, struct vperf_event *ve)
 {
-	unsigned int slots_before = cpu->slots_wanted;
+	u64 before = cpu->wanted, in_slots;
 
 	for_each_leg(leg, ve) {
 		struct vperf_counter *counter = leg->counter;
@@ -138,12 +141,15 @@ static bool claim_counters(struct vperf_cpu *cpu, struct vperf_event *ve)
 			continue;
 		cpu->wanted |= leg->bit;
 		cpu->used |= leg->bit;
-		if (counter->needs_slot) {
+		if (counter->needs_slot)
 			cpu->in_slots |= leg->bit;
-			cpu->slots_wanted++;
-		}
 	}
-	if (cpu->slots_wanted <= max(READ_ONCE(vperf_offer.slots), slots_before))
+	if (likely(wanted_are_armed(cpu)))
+		return true;
+
+	in_slots = cpu->wanted & cpu->in_slots;
+	if (!(in_slots & ~before) || vperf_slots_suffice(in_slots) ||
+	    (!(in_slots & ~ve->group_counters) && READ_ONCE(vperf_offer.slots)))
 		return true;
 
 	release_counters(cpu, ve);

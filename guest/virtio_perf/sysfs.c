@@ -48,7 +48,7 @@ static struct attribute *format_attrs[] = {
 	NULL
 };
 
-static const struct attribute_group format_group = {
+const struct attribute_group vperf_format_group = {
 	.name = "format",
 	.attrs = format_attrs,
 };
@@ -130,6 +130,13 @@ static ssize_t host_model_show(struct device *dev, struct device_attribute *attr
 }
 static DEVICE_ATTR_RO(host_model);
 
+static ssize_t native_pmu_requested_show(struct device *dev, struct device_attribute *attr,
+					 char *page)
+{
+	return sysfs_emit(page, "%d\n", vperf_offer.native_pmu_is_requested);
+}
+static DEVICE_ATTR_RO(native_pmu_requested);
+
 static ssize_t last_refusal_show(struct device *dev, struct device_attribute *attr, char *page)
 {
 	return vperf_show_last_refusal(page);
@@ -165,6 +172,7 @@ static DEVICE_ATTR_ADMIN_RO(lost_host_events);
 static struct attribute *status_attrs[] = {
 	&dev_attr_slots.attr,
 	&dev_attr_host_model.attr,
+	&dev_attr_native_pmu_requested.attr,
 	&dev_attr_last_refusal.attr,
 	&dev_attr_throttled_requests.attr,
 	&dev_attr_throttled_samples.attr,
@@ -177,16 +185,21 @@ static const struct attribute_group status_group = {
 };
 
 const struct attribute_group *vperf_cpu_groups[] = {
-	&cpu_events_group, &format_group, NULL
+	&cpu_events_group,
+	&vperf_format_group,
+#ifdef CONFIG_ARM64
+	&vperf_caps_group,
+#endif
+	NULL
 };
 
 const struct attribute_group *vperf_own_groups[] = {
-	&own_events_group, &format_group, &status_group, NULL
+	&own_events_group, &vperf_format_group, &status_group, NULL
 };
 
 /* For "virtio_perf" beside a native "cpu". */
 const struct attribute_group *vperf_sole_groups[] = {
-	&all_events_group, &format_group, &status_group, NULL
+	&all_events_group, &vperf_format_group, &status_group, NULL
 };
 
 /* Lists the events of the present offer. */
