@@ -1,9 +1,6 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 /* virtio-perf doctor: its arguments, and whether this is a host or a guest. */
 #include <unistd.h>
-#ifdef __x86_64__
-#include <cpuid.h>
-#endif
 
 #include "../cli.h"
 #include "../control/guests.h"
@@ -13,11 +10,7 @@
 static bool is_virtual_machine(void)
 {
 #ifdef __x86_64__
-    const unsigned hypervisor_bit = 1U << 31;
-    unsigned eax, ebx, ecx, edx;
-
-    __cpuid(1, eax, ebx, ecx, edx);
-    return ecx & hypervisor_bit;
+    return vperf_has_hypervisor();
 #else
     g_autoptr(GDir) devices = g_dir_open("/sys/bus/virtio/devices", 0, NULL);
 
@@ -40,16 +33,17 @@ static GArray *parse_events(char **names)
     static const char *const usual[] = {
         "cycles", "instructions", "vcpu_clock", NULL
     };
-    GArray *events = g_array_new(FALSE, FALSE, sizeof(VPerfEvent));
+    GArray *events = g_array_new(FALSE, FALSE, sizeof(DoctorEvent));
 
     for (const char *const *name = *names ? (const char *const *)names : usual;
          *name; name++) {
-        VPerfEvent event;
+        DoctorEvent event = { *name };
 
-        if (!vperf_event_from_name(*name, &event)) {
+        if (!doctor_find_event(*name, &event.event)) {
             g_autofree char *message =
-                g_strdup_printf("\"%s\" is not an event; give a name such as "
-                                "LLC-loads, or a raw code such as r1a3", *name);
+                g_strdup_printf("\"%s\" is not an event of this CPU; give a "
+                                "name from \"perf list\", or a raw code such "
+                                "as r1a3", *name);
 
             cli_usage_error(message);
         }

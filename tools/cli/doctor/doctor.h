@@ -20,7 +20,15 @@ int doctor_exit_status(void);
 /* A small file's text, without white space around it, or NULL. */
 char *doctor_read(const char *directory, const char *name);
 
-/* Each takes an array of VPerfEvent. An empty broker_path means none. */
+typedef struct DoctorEvent {
+    const char *name;       /* as the user wrote it */
+    VPerfEvent event;
+} DoctorEvent;
+
+/* Takes any event that perf would take for the device. */
+bool doctor_find_event(const char *text, VPerfEvent *event);
+
+/* Each takes an array of DoctorEvent. An empty broker_path means none. */
 void doctor_check_host(GArray *events, const char *broker_path);
 void doctor_check_guest(GArray *events);
 

@@ -12,6 +12,10 @@
 #define PCI_VENDOR_VIRTIO 0x1af4
 #define PCI_DEVICE_VIRTIO_PERF (0x1040 + VIRTIO_ID_PERF)
 #define PMU_DIRECTORY "/sys/bus/event_source/devices/virtio_perf"
+#define CPU_PMU_DIRECTORY "/sys/bus/event_source/devices/cpu"
+
+/* In the driver's config2, beside the kind of event. */
+#define HYPERVISOR_TERM (1 << 2)
 
 /* Others may hold the counters for a moment. */
 #define COUNT_ATTEMPTS 3
@@ -125,15 +129,16 @@ static char *explain_open_failure(int cause)
 /* By way of virtio_perf, as "cpu" may be a native PMU. */
 static int open_event(const VPerfEvent *event)
 {
+    bool with_host = event->flags & VIRTIO_PERF_EVENT_HOST;
     struct perf_event_attr attr = {
         .size = sizeof(attr),
         .type = read_number(PMU_DIRECTORY, "type"),
         .config = event->config,
-        .config2 = event->type,
+        .config2 = event->type | (with_host ? HYPERVISOR_TERM : 0),
         .read_format = PERF_FORMAT_TOTAL_TIME_ENABLED |
                        PERF_FORMAT_TOTAL_TIME_RUNNING,
         .disabled = 1,
-        .exclude_kernel = 1,
+        .exclude_kernel = !with_host,
         .exclude_hv = 1,
     };
 
@@ -174,6 +179,22 @@ char *doctor_count(const VPerfEvent *event, Workload *workload,
                     "operator what holds the counters");
 }
 
+static void check_cpu_pmu(void)
+{
+    if (!access(CPU_PMU_DIRECTORY "/format/vcpu_clock", F_OK)) {
+        doctor_report(VERDICT_OK, "cpu", "perf's usual events are the device's");
+    } else if (read_number(PMU_DIRECTORY, "native_pmu_requested")) {
+        doctor_report(VERDICT_NOTE, "cpu", "the host's operator has given this "
+                      "VM a PMU of its own, and perf's usual events go there; "
+                      "the device's are vcpu_cycles and vcpu_instructions");
+    } else {
+        doctor_report(VERDICT_PROBLEM, "cpu", "this VM also has KVM's PMU, and "
+                      "perf's usual events go there instead of to the device; "
+                      "ask the host's operator to start the VM again with "
+                      "pmu=off");
+    }
+}
+
 /* Before our own tries change any of it. */
 static void describe_history(void)
 {
@@ -208,15 +229,15 @@ static void spin_briefly(const void *opaque)
 
 void doctor_check_guest(GArray *events)
 {
+    check_cpu_pmu();
     describe_history();
     for (unsigned i = 0; i < events->len; i++) {
-        const VPerfEvent *event = &g_array_index(events, VPerfEvent, i);
-        g_autofree char *name = vperf_event_name(event);
+        const DoctorEvent *it = &g_array_index(events, DoctorEvent, i);
         uint64_t count;
         g_autofree char *obstacle =
-            doctor_count(event, spin_briefly, NULL, &count);
+            doctor_count(&it->event, spin_briefly, NULL, &count);
 
-        doctor_report(obstacle ? VERDICT_PROBLEM : VERDICT_OK, name, "%s",
+        doctor_report(obstacle ? VERDICT_PROBLEM : VERDICT_OK, it->name, "%s",
                       obstacle ?: "counts");
     }
 }

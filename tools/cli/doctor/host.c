@@ -54,30 +54,31 @@ static void check_filler(VPerfBroker *broker)
     }
 }
 
-static void describe_pmu(const VPerfHost *host)
+static void describe_pmu(VPerfBroker *broker, const VPerfHost *host)
 {
-    g_autofree char *watchdog = doctor_read("/proc/sys/kernel", "nmi_watchdog");
+    VPerfRoom room;
 
     if (!host->slots) {
         return;
     }
     doctor_report(VERDICT_OK, "PMU", "%s, %u counters%s", host->model,
                   host->slots, host->core_types > 1 ? ", two core types" : "");
-    if (!g_strcmp0(watchdog, "1")) {
-        doctor_report(VERDICT_NOTE, "NMI watchdog", "may hold one counter; "
-                      "\"sysctl kernel.nmi_watchdog=0\" frees it");
+    room = vperf_broker_room(broker, host, VPERF_BESIDE_PINNED);
+    if (room.slots < host->slots || room.fixed_events != host->fixed_events) {
+        doctor_report(VERDICT_NOTE, "pinned events", "the host keeps %u of its "
+                      "counters from guests; if its NMI watchdog has one, "
+                      "\"sysctl kernel.nmi_watchdog=0\" frees that",
+                      host->slots - room.slots +
+                      __builtin_popcount(host->fixed_events ^
+                                         room.fixed_events));
     }
 }
 
 static void check_event(VPerfBroker *broker, const VPerfHost *host,
-                        VPerfEvent event)
+                        const char *name, VPerfEvent event)
 {
-    g_autofree char *name = vperf_event_name(&event);
     g_autoptr(GError) error = NULL;
 
-    if (vperf_event_needs_slot(&event)) {
-        event.flags = VIRTIO_PERF_EVENT_USER | VIRTIO_PERF_EVENT_KERNEL;
-    }
     for (unsigned part = 0; part < vperf_host_parts(host, &event); part++) {
         int fd = broker ?
                  vperf_broker_open(broker, &event, 0, part, gettid(),
@@ -91,6 +92,28 @@ static void check_event(VPerfBroker *broker, const VPerfHost *host,
         close(fd);
     }
     doctor_report(VERDICT_OK, name, "opens for a guest");
+}
+
+static void check_native_pmu(const Guest *guest, const char *label)
+{
+    const char *state = member_text(guest->device, "native-pmu");
+    g_autofree char *subject = g_strconcat("cpu of ", label, NULL);
+
+    if (!state) {
+        doctor_report(VERDICT_NOTE, subject, "its QEMU is older than this "
+                      "command, and on AMD leaves it KVM's PMU, past the "
+                      "policy; shut the guest down and start it");
+    } else if (g_str_equal(state, "requested")) {
+        doctor_report(VERDICT_NOTE, subject, "it was given a PMU of its own "
+                      "with pmu=on; the policy does not apply there");
+    } else if (!g_str_equal(state, "off")) {
+        doctor_report(VERDICT_PROBLEM, subject, "it has KVM's PMU, where "
+                      "perf's usual events go, past the policy; %s",
+                      g_str_equal(state, "until-reset") ?
+                      "it booted under an older QEMU, so reboot it" :
+                      "start it again with pmu=off in -cpu, or in libvirt with "
+                      "<pmu state='off'/>");
+    }
 }
 
 static void check_guest(const Guest *guest)
@@ -108,6 +131,9 @@ static void check_guest(const Guest *guest)
     } else {
         doctor_report(VERDICT_NOTE, label, "its driver is %s; run "
                       "\"virtio-perf doctor\" in the guest", driver);
+    }
+    if (!guest->error) {
+        check_native_pmu(guest, label);
     }
     if (refusal) {
         doctor_report(VERDICT_NOTE, label, "last refusal: %s", refusal);
@@ -144,9 +170,11 @@ void doctor_check_host(GArray *events, const char *broker_path)
     if (broker) {
         check_filler(broker);
     }
-    describe_pmu(&host);
+    describe_pmu(broker, &host);
     for (unsigned i = 0; i < events->len; i++) {
-        check_event(broker, &host, g_array_index(events, VPerfEvent, i));
+        const DoctorEvent *it = &g_array_index(events, DoctorEvent, i);
+
+        check_event(broker, &host, it->name, it->event);
     }
     check_guests();
 }
