@@ -19,6 +19,10 @@ def assert_counts(domain):
     vcpu, task = stat(domain, f"-e {CLOCK},task-clock {WORKLOAD} loop 1e8")
     assert 0 < vcpu.value < 1.05 * task.value
 
+    requests = listing(domain)["device"]["totals"]["requests"]
+    assert 1e8 < stat(domain, f"-e cycles:u {WORKLOAD} loop 1e8")[0].value < 1.01e8
+    assert listing(domain)["device"]["totals"]["requests"] > requests
+
 
 def assert_is_denied(domain, event):
     perf = domain.run(f"{STAT} -e virtio_perf/{event}/ true", check=False)

@@ -71,7 +71,7 @@ class Domain(Machine):
         self._hub = None
         host.run(["install", "-d", f"--owner={QEMU_USER}", self.directory])
 
-    def xml(self, devices="", emulator=SYSTEM_QEMU, more=""):
+    def xml(self, devices="", emulator=SYSTEM_QEMU, more="", pmu="<pmu state='off'/>"):
         files = images.for_guest(NATIVE, DEFAULT_KERNEL, [], with_module=True)
         features = "<acpi/><apic/>" if NATIVE == X86_64 else "<gic version='3'/>"
         disks = "".join(
@@ -89,7 +89,7 @@ class Domain(Machine):
                 <initrd>{files.initramfs}</initrd>
                 <cmdline>{" ".join(KERNEL_ARGUMENTS + ARCH_KERNEL_ARGUMENTS[NATIVE])}</cmdline>
               </os>
-              <features>{features}<pmu state='off'/></features>
+              <features>{features}{pmu}</features>
               <cpu mode='host-passthrough'/>
               <devices>
                 <emulator>{emulator}</emulator>

@@ -41,7 +41,7 @@ def edit(domain, action, *options, **more):
 
 
 def test_an_enabled_domain_counts(host, web):
-    web.define(more=ADMINS_OWN)
+    web.define(more=ADMINS_OWN, pmu="")
     before = web.definition()
     assert POLICY in edit(web, "enable", "--policy", POLICY).stdout
     host.run(["virt-xml-validate", web.file_with(web.definition())])
@@ -64,6 +64,18 @@ def test_disable_gives_back_the_xml(host, web):
     host.run(["virtio-perf", "libvirt", "enable", uuid])
     assert web.definition().count("virtio-perf-pci") == 1
     assert POLICY not in web.definition()
+    edit(web, "disable")
+    assert web.definition() == before
+
+
+@pytest.mark.parametrize("pmu", ["", "<pmu state='on'/>"])
+def test_kvms_pmu_is_off_unless_it_is_kept(web, pmu):
+    web.define(pmu=pmu)
+    before = web.definition()
+    edit(web, "enable")
+    assert "<pmu state='off'/>" in web.definition()
+    edit(web, "enable", "--keep-pmu")
+    assert "<pmu state='on'/>" in web.definition()
     edit(web, "disable")
     assert web.definition() == before
 

@@ -28,7 +28,7 @@ static char *enabled(const char *text, const char *policy)
 {
     g_autoptr(DomainXml) domain = domain_xml_parse(text, NULL);
 
-    g_assert_true(domain_xml_enable(domain, OURS, policy, NULL));
+    g_assert_true(domain_xml_enable(domain, OURS, policy, false, NULL));
     return domain_xml_format(domain);
 }
 
@@ -53,6 +53,9 @@ static void test_round_trip(void)
     static const char *const domains[] = {
         Q35(""),
         Q35("<metadata/>"),
+        Q35("<features><acpi/></features>"),
+        Q35("<features><pmu state='on'/><acpi/></features>"),
+        Q35("<features><pmu state='off'/></features>"),
         Q35("<description> caf\xc3\xa9 &lt;\n  two</description>"
             "<metadata><a:b xmlns:a='urn:a'> c </a:b></metadata>"),
         Q35("<qemu:commandline><qemu:arg value='-device'/>"
@@ -68,6 +71,8 @@ static void test_round_trip(void)
         g_autofree char *again = disabled(after);
 
         assert_has(once, "<emulator>/opt/r&amp;d/qemu</emulator>");
+        assert_has(once, "<pmu state=\"off\"/>");
+        assert_lacks(once, "<pmu state=\"on\"/>");
         g_assert_cmpstr(twice, ==, directly);
         g_assert_cmpstr(after, ==, before);
         g_assert_cmpstr(again, ==, before);
@@ -107,6 +112,34 @@ static void test_later_edits_stay(void)
     assert_lacks(after, "virtio-perf");
 }
 
+static char *enabled_with_pmu(const char *text)
+{
+    g_autoptr(DomainXml) domain = domain_xml_parse(text, NULL);
+
+    g_assert_true(domain_xml_enable(domain, OURS, NULL, true, NULL));
+    return domain_xml_format(domain);
+}
+
+static void test_kept_pmu(void)
+{
+    g_autofree char *named = replaced(Q35(""), "aarch64", "x86_64");
+    g_autofree char *host = replaced(named, "<os>",
+                                     "<cpu mode='host-passthrough'/><os>");
+    g_autofree char *before = formatted(host);
+    g_autofree char *turned_off = enabled(host, NULL);
+    g_autofree char *kept = enabled_with_pmu(turned_off);
+    g_autofree char *after = disabled(kept);
+    g_autofree char *never_had = enabled_with_pmu(named);
+    g_autofree char *admins = replaced(turned_off, "<pmu state=\"off",
+                                       "<pmu state=\"on");
+    g_autofree char *admins_after = disabled(admins);
+
+    assert_has(kept, "<pmu state=\"on\"/>");
+    g_assert_cmpstr(after, ==, before);
+    assert_lacks(never_had, "<pmu");
+    assert_has(admins_after, "<pmu state=\"on\"/>");
+}
+
 static void test_packaged_emulator(void)
 {
     g_autoptr(DomainXml) domain = domain_xml_parse(Q35(""), NULL);
@@ -120,7 +153,8 @@ static void assert_refused(const char *text, const char *cause)
     g_autoptr(GError) error = NULL;
     g_autoptr(DomainXml) domain = domain_xml_parse(text, &error);
 
-    g_assert_false(domain && domain_xml_enable(domain, OURS, NULL, &error));
+    g_assert_false(domain &&
+                   domain_xml_enable(domain, OURS, NULL, false, &error));
     assert_has(error->message, cause);
 }
 
@@ -151,6 +185,7 @@ int main(int argc, char **argv)
     g_test_add_func("/domain-xml/policy-is-escaped", test_policy_is_escaped);
     g_test_add_func("/domain-xml/free-slot", test_free_slot);
     g_test_add_func("/domain-xml/later-edits-stay", test_later_edits_stay);
+    g_test_add_func("/domain-xml/kept-pmu", test_kept_pmu);
     g_test_add_func("/domain-xml/packaged-emulator", test_packaged_emulator);
     g_test_add_func("/domain-xml/refusals", test_refusals);
     return g_test_run();

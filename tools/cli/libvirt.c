@@ -36,9 +36,10 @@ static LibvirtEditDomain *load_plugin(void)
 static void report(const LibvirtEdit *edit, const LibvirtResult *result)
 {
     if (edit->enable) {
-        cli_print("%s: has the device, with %s%s", edit->domain,
+        cli_print("%s: has the device, with %s%s%s", edit->domain,
                   edit->policy ? "the policy " : "the built-in policy",
-                  edit->policy ?: "");
+                  edit->policy ?: "",
+                  edit->keep_pmu ? "" : "; KVM's own PMU is off");
     } else {
         cli_print("%s: %s", edit->domain,
                   result->changed ? "no longer has the device"
@@ -85,12 +86,15 @@ int cli_libvirt_enable(int argc, char **argv)
 {
     g_autofree char *given_policy = NULL;
     g_autofree char *given_emulator = NULL;
+    gboolean keep_pmu = FALSE;
     const GOptionEntry options[] = {
         { "policy", 0, 0, G_OPTION_ARG_FILENAME, &given_policy,
           "What the guest may measure, instead of the built-in policy",
           "FILE" },
         { "emulator", 0, 0, G_OPTION_ARG_FILENAME, &given_emulator,
           "A QEMU with the device, instead of the packaged one", "PATH" },
+        { "keep-pmu", 0, 0, G_OPTION_ARG_NONE, &keep_pmu,
+          "Leave the guest KVM's own PMU, to which no policy applies" },
         connect_option,
         dry_run_option,
         { NULL }
@@ -107,7 +111,8 @@ int cli_libvirt_enable(int argc, char **argv)
                   "\"chmod a+r\" on it", policy);
     }
     return run(&(LibvirtEdit) { .domain = argv[1], .enable = true,
-                                .emulator = emulator, .policy = policy });
+                                .keep_pmu = keep_pmu, .emulator = emulator,
+                                .policy = policy });
 }
 
 int cli_libvirt_disable(int argc, char **argv)

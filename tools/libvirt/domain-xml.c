@@ -15,6 +15,8 @@
 #define PACKAGED_EMULATOR "/usr/lib/virtio-perf/bin/qemu-system-"
 
 #define EMULATOR "/domain/devices/emulator"
+#define FEATURES "/domain/features"
+#define PMU FEATURES "/pmu"
 #define METADATA "/domain/metadata"
 #define RECORD METADATA "/ours:enabled"
 #define COMMAND_LINE "/domain/qemu:commandline"
@@ -203,6 +205,44 @@ static void add_argument(DomainXml *domain, const char *value)
                XML(value));
 }
 
+/* "on" or "off"; empty if libvirt leaves it to the CPU model. */
+static char *pmu_state(const DomainXml *domain)
+{
+    g_autofree char *state = text_of(domain, PMU "/@state");
+
+    return g_strdup(*state || !find(domain, PMU) ? state : "on");
+}
+
+static void set_pmu_state(DomainXml *domain, const char *state)
+{
+    if (!*state) {
+        remove_found(domain, PMU);
+        remove_found(domain, FEATURES "[not(*)]");
+        return;
+    }
+    if (!find(domain, FEATURES)) {
+        xmlNewChild(find(domain, "/domain"), NULL, XML("features"), NULL);
+    }
+    xmlSetProp(find(domain, PMU) ?:
+               xmlNewChild(find(domain, FEATURES), NULL, XML("pmu"), NULL),
+               XML("state"), XML(state));
+}
+
+/*
+ * A PMU that is kept is asked for by name, so that doctor knows it is meant. On
+ * x86, only the two modes that copy the host's CPU have one by default.
+ */
+static const char *wanted_pmu_state(const DomainXml *domain, bool keep_pmu)
+{
+    if (!keep_pmu) {
+        return "off";
+    }
+    return !find(domain, PMU) &&
+           find(domain, "/domain[os/type/@arch='aarch64' or "
+                "cpu/@mode='host-passthrough' or cpu/@mode='maximum']") ?
+           "on" : NULL;
+}
+
 static void add_record(DomainXml *domain, const char *emulator)
 {
     g_autofree char *previous = text_of(domain, EMULATOR);
@@ -219,8 +259,19 @@ static void add_record(DomainXml *domain, const char *emulator)
     }
 }
 
+static void change_pmu(DomainXml *domain, const char *state)
+{
+    g_autofree char *previous = pmu_state(domain);
+
+    if (state && !g_str_equal(state, previous)) {
+        xmlSetProp(find(domain, RECORD), XML("pmu"), XML(state));
+        xmlSetProp(find(domain, RECORD), XML("previous-pmu"), XML(previous));
+        set_pmu_state(domain, state);
+    }
+}
+
 bool domain_xml_enable(DomainXml *domain, const char *emulator,
-                       const char *policy, GError **error)
+                       const char *policy, bool keep_pmu, GError **error)
 {
     g_autofree char *argument = NULL;
 
@@ -233,6 +284,7 @@ bool domain_xml_enable(DomainXml *domain, const char *emulator,
     }
     add_record(domain, emulator);
     set_emulator(domain, emulator);
+    change_pmu(domain, wanted_pmu_state(domain, keep_pmu));
     add_argument(domain, "-device");
     add_argument(domain, argument);
     return true;
@@ -241,11 +293,15 @@ bool domain_xml_enable(DomainXml *domain, const char *emulator,
 static void undo(DomainXml *domain)
 {
     g_autofree char *previous = text_of(domain, RECORD "/@previous-emulator");
+    g_autofree char *previous_pmu = text_of(domain, RECORD "/@previous-pmu");
     bool keep_metadata = find(domain, RECORD "/@keep-metadata");
 
-    /* An emulator that the admin has chosen since then stays. */
+    /* An emulator or a PMU that the admin has chosen since then stays. */
     if (*previous && find(domain, RECORD "[@emulator = " EMULATOR "]")) {
         set_emulator(domain, previous);
+    }
+    if (find(domain, RECORD "[@pmu = " PMU "/@state]")) {
+        set_pmu_state(domain, previous_pmu);
     }
     remove_found(domain, DEVICE_ARG "/preceding-sibling::qemu:arg[1]"
                  "[@value='-device']");

@@ -19,9 +19,12 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(DomainXml, domain_xml_free)
 /* The path of the packaged QEMU for the domain's architecture. */
 char *domain_xml_packaged_emulator(const DomainXml *domain);
 
-/* Replaces what an earlier call added. The policy may be NULL. */
+/*
+ * Replaces what an earlier call added. The policy may be NULL. Turns KVM's own
+ * PMU off, unless it is to be kept.
+ */
 bool domain_xml_enable(DomainXml *domain, const char *emulator,
-                       const char *policy, GError **error);
+                       const char *policy, bool keep_pmu, GError **error);
 
 /* Undoes that and keeps later edits. Fails if another's device would remain. */
 bool domain_xml_disable(DomainXml *domain, GError **error);

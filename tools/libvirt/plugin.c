@@ -90,7 +90,8 @@ static bool enable(DomainXml *xml, const LibvirtEdit *edit, bool local,
     g_autofree char *packaged = domain_xml_packaged_emulator(xml);
     const char *emulator = edit->emulator ?: packaged;
 
-    if (!domain_xml_enable(xml, emulator, edit->policy, error)) {
+    if (!domain_xml_enable(xml, emulator, edit->policy, edit->keep_pmu,
+                           error)) {
         return false;
     }
     return !local || (check_policy(edit->policy, error) &&

@@ -18,6 +18,7 @@ typedef struct LibvirtEdit {
     const char *emulator;   /* NULL for the packaged one */
     const char *policy;     /* NULL for the built-in one */
     bool enable;
+    bool keep_pmu;
     bool dry_run;
 } LibvirtEdit;
 
