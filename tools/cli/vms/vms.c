@@ -63,11 +63,6 @@ Vms *vms_new(const VmsListener *listener, void *opaque, GError **error)
     return vms;
 }
 
-const GPtrArray *vms_list(const Vms *vms)
-{
-    return vms->list;
-}
-
 static void remove_vm(Vms *vms, Process *process)
 {
     Vm *vm = g_steal_pointer(&process->vm);

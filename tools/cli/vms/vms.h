@@ -58,9 +58,6 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Vms, vms_free)
  */
 void vms_refresh(Vms *vms);
 
-/* Of Vm, oldest first, and by pid within one refresh. */
-const GPtrArray *vms_list(const Vms *vms);
-
 /* NULL if the array has no such thread. */
 const VmThread *vm_find_thread(const GArray *threads, pid_t tid);
 
