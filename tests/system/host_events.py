@@ -75,12 +75,21 @@ def check_exit_profile(guest, function, caller, least_percent):
     assert sum(caller in stack for stack in stacks) > 0.9 * len(stacks)
 
 
-def check_own_exits_are_not_sampled(guest, tolerance):
-    samples = record(guest, f"-c 1 -e {EXITS} {WORKLOAD} reads 2000")
-    assert len(samples) < tolerance
+def check_own_exits_are_left_out(guest, exits_for_each=1, period=1):
+    """Every read() of a counter is an exit to the device. The other exits show that it counts."""
+    others = 1600 * exits_for_each
 
+    def count(command):
+        return stat(guest, f"-e {EXITS} {command}")[0].value
 
-def check_own_exits_are_not_counted(guest, tolerance):
-    """Every read() of a counter is an exit to the device."""
-    [count] = stat(guest, f"-e {EXITS} {WORKLOAD} reads 2000")
-    assert count.value == approx(0, abs=tolerance)
+    def count_by_samples(command):
+        return len(record(guest, f"-c {period} -e {EXITS} {command}")) * period
+
+    for measure in count, count_by_samples:
+        # The first run also faults its pages in.
+        _, without, with_reads = (
+            measure(f"sh -c '{WORKLOAD} exits 1600; {WORKLOAD} reads {reads}'")
+            for reads in (1, 1, 2000)
+        )
+        assert without == approx(others, rel=0.2)
+        assert with_reads == approx(without, abs=100 * exits_for_each)

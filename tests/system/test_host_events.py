@@ -173,8 +173,7 @@ def test_vm_exits_leaves_out_the_devices_own(guest):
     guest.run(f"{WORKLOAD} exits 16")
     [count] = stat(guest, f"-e {EXITS} {WORKLOAD} exits 1600")
     assert count.value == approx(1600, abs=100)
-    host_events.check_own_exits_are_not_counted(guest, tolerance=100)
-    host_events.check_own_exits_are_not_sampled(guest, tolerance=100)
+    host_events.check_own_exits_are_left_out(guest)
 
 
 def received_buffers(guest, while_tracing):
@@ -252,5 +251,5 @@ def test_tracing_outlives_the_device_and_the_host(guest):
     guest.migrate()
     guest.wait_until(lambda: status(guest)["tracepoints"], "the driver to start it again")
     assert_exits_arrive()
-    host_events.check_own_exits_are_not_counted(guest, tolerance=100)
+    host_events.check_own_exits_are_left_out(guest)
     guest.run("rmmod virtio_perf && modprobe virtio_perf")

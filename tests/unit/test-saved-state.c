@@ -2,6 +2,7 @@
 /* Saving and restoring a session. The host's PMU is the double. */
 #include <unistd.h>
 
+#include "perf-syscall.h"
 #include "policy-helpers.h"
 #include "session.h"
 
@@ -30,7 +31,7 @@ static VPerfSession *new_session(unsigned vcpus)
     return session;
 }
 
-static bool ask(Fixture *f, uint16_t op, const void *payload, size_t size)
+static void ask(Fixture *f, uint16_t op, const void *payload, size_t size)
 {
     struct virtio_perf_request request = { .op = op, .payload = { 0 } };
     struct virtio_perf_response response;
@@ -38,14 +39,13 @@ static bool ask(Fixture *f, uint16_t op, const void *payload, size_t size)
     memcpy(request.payload, payload, size);
     vperf_session_request(f->session, &request, sizeof(request), &response);
     if (response.status != VIRTIO_PERF_S_OK) {
-        g_test_skip(response.reason);
+        g_error("request %u was refused: %s", op, response.reason);
     }
-    return response.status == VIRTIO_PERF_S_OK;
 }
 
-static bool open_event(Fixture *f, VPerfEvent event)
+static void open_event(Fixture *f, VPerfEvent event)
 {
-    return ask(f, VIRTIO_PERF_OP_OPEN, &event, sizeof(event));
+    ask(f, VIRTIO_PERF_OP_OPEN, &event, sizeof(event));
 }
 
 static void ask_cpuq(Fixture *f, uint16_t op, uint16_t counter, uint64_t first,
@@ -91,7 +91,7 @@ static void restore(Fixture *f)
 }
 
 /* The last vCPU stays unattached. */
-static bool start(Fixture *f)
+static void start(Fixture *f)
 {
     VPerfEvent sampler = named("vcpu_clock");
 
@@ -99,14 +99,12 @@ static bool start(Fixture *f)
     for (uint16_t vcpu = 0; vcpu < VCPUS - 1; vcpu++) {
         ask(f, VIRTIO_PERF_OP_ATTACH, (uint16_t[]) { vcpu, vcpu }, 4);
     }
-    if (!open_event(f, named("vcpu_clock")) || !open_event(f, sampler)) {
-        return false;
-    }
+    open_event(f, named("vcpu_clock"));
+    open_event(f, sampler);
     ask_cpuq(f, VIRTIO_PERF_OP_ARM, 0, 1 << CLOCK | 1 << SAMPLER, 0);
     ask_cpuq(f, VIRTIO_PERF_OP_SET_PERIOD, SAMPLER, PERIOD, PERIOD);
     run_for(f, 10 * PERIOD);
     save(f);
-    return true;
 }
 
 static void assert_not_restored(Fixture *f, const VPerfSaved *saved,
@@ -197,9 +195,7 @@ static void test_raw_event(Fixture *f)
 {
     g_auto(VPerfStatus) status = { 0 };
 
-    if (!open_event(f, raw(0x08))) {
-        return;
-    }
+    open_event(f, raw(0x08));
     save(f);
     restore(f);
     g_assert_cmpuint(reading(f, RAW)->state, ==, VIRTIO_PERF_STATE_OPEN);
@@ -280,14 +276,34 @@ typedef struct Test {
     void (*run)(Fixture *f);
 } Test;
 
+/* Asks the kernel, so that no fault of the session can pass for a reason. */
+static bool may_open_events(void)
+{
+    struct perf_event_attr attr = {
+        .size = sizeof(attr),
+        .type = PERF_TYPE_SOFTWARE,
+        .config = PERF_COUNT_SW_TASK_CLOCK,
+    };
+    int fd = vperf_perf_event_open(&attr, 0, -1, -1);
+
+    if (fd >= 0) {
+        close(fd);
+    }
+    return fd >= 0;
+}
+
 static void run_test(const void *data)
 {
     const Test *test = data;
-    Fixture fixture = { .session = new_session(VCPUS) };
+    Fixture fixture = { 0 };
 
-    if (start(&fixture)) {
-        test->run(&fixture);
+    if (!may_open_events()) {
+        g_test_skip("this user may not call perf_event_open");
+        return;
     }
+    fixture.session = new_session(VCPUS);
+    start(&fixture);
+    test->run(&fixture);
     vperf_session_free(fixture.session);
     g_free(fixture.saved);
 }

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
-"""Host events under x86's KVM. Its clock is this machine's, so times are rough."""
+"""Host events under x86's KVM."""
 
 import host_events
 import pytest
@@ -29,8 +29,7 @@ def test_vm_exits_names_the_function(guest):
 
 
 def test_vm_exits_leaves_out_the_devices_own(guest):
-    host_events.check_own_exits_are_not_counted(guest, tolerance=1000)
-    host_events.check_own_exits_are_not_sampled(guest, tolerance=1000)
+    host_events.check_own_exits_are_left_out(guest, exits_for_each=2, period=32)
 
 
 def test_exits_have_reasons(guest):

@@ -12,7 +12,7 @@ from pytest import approx
 from rig.hosts import start_host
 
 PERIOD = "1000003"
-ON_EACH_VCPU = f"taskset -c 0 {WORKLOAD} loop 1e10 & taskset -c 1 {WORKLOAD} split 1e10; wait"
+ON_EACH_VCPU = f"taskset -c 0 {WORKLOAD} loop 5e8 & taskset -c 1 {WORKLOAD} split 5e8; wait"
 
 
 def test_a_guest_that_starts_and_migrates(cleanup, tmp_path):
@@ -39,8 +39,7 @@ def test_a_guest_that_starts_and_migrates(cleanup, tmp_path):
         assert recording.count(f"^{guest};.*;main;loop$") == approx(samples, rel=0.03)
 
 
-def check_two_vcpus(host, directory):
-    """These hosts' clocks count no instructions, so only names and places are known."""
+def check_two_vcpus(host, directory, cpus):
     guest = host.start_guest("wide", smp=2, memory_mib=256, agent=True)
     with start_recording(host, "-g", "-e", "cpu-clock", "-F", "100") as recorder:
         host.wait_until(lambda: re.search("1 active|is active", recorder.stderr), "its agent")
@@ -50,8 +49,11 @@ def check_two_vcpus(host, directory):
     recording = fetch(host, directory, recorder.stderr)
     assert "passive" not in recording.messages
     rows = recording.rows("vcpu,function")
-    assert rows["0", "loop", WORKLOAD] > 5 and ("1", "loop", WORKLOAD) not in rows
-    assert rows["1", "hot", WORKLOAD] > 5 and ("0", "hot", WORKLOAD) not in rows
+    # Each runs for half a second, or for twice that while two CPUs take turns.
+    samples = 50 * cpus
+    assert rows["0", "loop", WORKLOAD] == approx(samples, rel=0.15)
+    assert rows["1", "hot", WORKLOAD] == approx(0.75 * samples, rel=0.15)
+    assert not {("1", "loop", WORKLOAD), ("0", "hot", WORKLOAD)} & set(rows)
     assert recording.count(";main;split;(calls_hot;)?hot$") == rows["1", "hot", WORKLOAD]
     assert recording.count(";main;split;hot$") <= 2
     assert recording.count(rf"^wide;virtio-perf-wor;.*_\[k\];{re.escape(EXIT)};.*_\[hu\]")
@@ -59,8 +61,8 @@ def check_two_vcpus(host, directory):
 
 
 def test_two_cpus(cleanup, tmp_path):
-    host = cleanup(start_host("emulated", broker=False, cpus=2, icount=None))
-    recording = check_two_vcpus(host, tmp_path)
+    host = cleanup(start_host("emulated", broker=False, cpus=2))
+    recording = check_two_vcpus(host, tmp_path, cpus=2)
     assert set(recording.rows("cpu")) == {("0",), ("1",)}
 
     # With hardware events, and nothing from the guest.
@@ -73,12 +75,12 @@ def test_two_cpus(cleanup, tmp_path):
 
 def test_x86(cleanup, tmp_path):
     host = cleanup(start_host("emulated", arch="x86-64", broker=False))
-    check_two_vcpus(host, tmp_path)
+    check_two_vcpus(host, tmp_path, cpus=1)
     passive = record(host, tmp_path, "--passive", "--", "in-guest", "wide", WORKLOAD, "loop", "5e8")
     assert passive.count(r"^wide;\[user\]$") > passive.count("") / 2
     guest = stat(host, "--", "in-guest", "wide", WORKLOAD, "exits", "1e3")["guests"]["wide"]
     assert guest["exits_per_second"] * guest["seconds"] > 1e3
-    assert guest["guest_percent"] > 0 and guest["missing"]["ipc"] == "not supported"
+    assert guest["guest_percent"] > 0 and guest["ipc"] == approx(1, abs=0.01)
 
 
 def test_debians_qemu(cleanup, tmp_path):
