@@ -1,11 +1,11 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
-"""Boot a clean root with the packaged QEMU, and with systemd as process 1."""
+"""Boot a clean root, with systemd as process 1."""
 
 import shutil
 
 from rig import images, programs, userland, vm
 from rig.arch import NATIVE
-from rig.hosts import TCG_CPUS
+from rig.hosts import DEFAULT_ICOUNT, EMULATED_HOST_CPUS, TCG_CPUS
 from rig.kernel import Kernel
 from rig.options import DEFAULT_KERNEL
 from rig.steps import run
@@ -35,12 +35,14 @@ def make_images(root, directory, with_modules):
     return images.Images(linux.image, images.initramfs(linux), disk, directory / "channel")
 
 
-def boot(parent, name, qemu, boot_images, qemu_args):
+def boot(parent, name, qemu, boot_images, qemu_args, with_pmu=False):
+    """Only the rig's own emulator has a PMU."""
     hardware = vm.Hardware(
         binary=str(qemu),
         arch=NATIVE,
         accelerator="tcg",
-        cpu=f"{TCG_CPUS[NATIVE]},pmu=off",
+        cpu=EMULATED_HOST_CPUS[NATIVE] if with_pmu else f"{TCG_CPUS[NATIVE]},pmu=off",
+        icount=DEFAULT_ICOUNT if with_pmu else None,
         images=boot_images,
         smp=1,
         memory_mib=3072,

@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
 """A libvirt host that has nothing but Debian and the packages. The tests follow one another.
 
-It is an emulated x86 machine, with KVM but no PMU, so its guest counts vcpu_clock.
+It is the emulated AMD machine, with KVM's modules as Debian loads them.
 """
 
 import json
@@ -13,7 +13,7 @@ import pytest
 from booting import SLOW, count, state
 from reader import HOME, LIBVIRT_GUIDE, OPERATOR_GUIDE, follow, type_in
 
-from rig import vm
+from rig import qemu, vm
 from rig.arch import X86_64
 from rig.machine import Machine
 from rig.steps import RigError, copy
@@ -25,7 +25,7 @@ INSTALL = f"dpkg --install {HOME}/out/virtio-perf_*.deb"
 
 
 @pytest.fixture(scope="module")
-def host(this_machine, packaged_qemu, host_root, guest_images, tmp_path_factory):
+def host(this_machine, host_root, guest_images, tmp_path_factory):
     libvirt = host_root.path / "var/lib/libvirt"
     copy(guest_images.kernel, libvirt / "boot/kernel")
     copy(guest_images.initramfs, libvirt / "boot/initramfs")
@@ -35,7 +35,8 @@ def host(this_machine, packaged_qemu, host_root, guest_images, tmp_path_factory)
     images = booting.make_images(host_root, tmp_path_factory.mktemp("host"), with_modules=True)
     guest_disk = ["-blockdev", f"file,node-name=guest,filename={guest_images.debian},read-only=on"]
     guest_disk += ["-device", "virtio-blk-pci,drive=guest"]
-    yield from booting.boot(this_machine, "host", packaged_qemu, images, guest_disk)
+    emulator = qemu.emulator(X86_64)
+    yield from booting.boot(this_machine, "host", emulator, images, guest_disk, with_pmu=True)
 
 
 @pytest.fixture(scope="module")
@@ -86,11 +87,10 @@ def test_broker_waits_for_its_first_use(host):
     assert state(host, "virtio-perf-broker.service") == "active"
 
 
-def test_doctor_misses_only_the_pmu(host):
-    output = follow(host, OPERATOR_GUIDE, "Check the host", check=False)
+def test_doctor_misses_nothing(host):
+    output = follow(host, OPERATOR_GUIDE, "Check the host")
     assert "filler: runs in the kernel" in output
-    assert "vcpu_clock: opens for a guest" in output
-    assert "cycles: opens for a guest" not in output
+    assert "cycles: opens for a guest" in output
 
 
 def test_a_user_gives_a_vm_the_device_without_libvirt(host):
@@ -99,11 +99,18 @@ def test_a_user_gives_a_vm_the_device_without_libvirt(host):
     # The tests' guests have no network.
     output = type_in(host, script.replace("-daemonize", "-daemonize -nic none"))
     pid = re.search(rf"^reader +(\d+) +web +absent .*{POLICY}", output, re.MULTILINE)[1]
+    [entry] = json.loads(host.run("virtio-perf list --json web").stdout)
+    assert entry["device"]["native-pmu"] == "off"
     host.run(f"kill {pid} && tail --pid={pid} -f /dev/null")
 
 
-def test_guest_of_stock_libvirt_counts(guest):
-    assert count(guest, "vcpu_clock") > 0
+def test_guest_of_stock_libvirt_counts_through_the_device(host, guest):
+    before = _device(host)["totals"]
+    assert count(guest, "cycles") > 0
+    assert count(guest, "rc1") is None
+    after = _device(host)["totals"]
+    assert after["denials"] > before["denials"]
+    assert after["requests"] - before["requests"] > after["denials"] - before["denials"]
 
 
 def test_confined_qemu_takes_the_fast_path(host, guest):
@@ -178,7 +185,7 @@ def test_apparmor_denied_nothing(host, guest):
 def test_purge_and_install_need_no_reboot(host, guest):
     host.run("virsh destroy web && rm /etc/virtio-perf/*.conf")
     follow(host, LIBVIRT_GUIDE, "Take it back")
-    assert "virtio-perf" not in host.run("virsh dumpxml web").stdout
+    assert not re.search("virtio-perf|<pmu", host.run("virsh dumpxml web").stdout)
     host.run("dpkg --purge virtio-perf-qemu virtio-perf", timeout=SLOW)
     assert host.run("pgrep -f 'virtio-perf(-[b]roker| [e]xport)'", check=False).stdout == ""
     assert host.run("find /run /etc -name '*virtio-perf*'").stdout == ""

@@ -4,6 +4,7 @@
 from contextlib import ExitStack
 
 import pytest
+from platforms import PLATFORMS
 
 from rig.hosts import Host, start_host
 from rig.options import DEFAULT_KERNEL, KERNELS
@@ -21,11 +22,12 @@ class SharedMachines:
         self._hosts = {}
         self._guests = {}
 
-    def host(self, kind, arch):
-        if (kind, arch) not in self._hosts or self._hosts[kind, arch].has_crashed():
-            self._stop_host((kind, arch))
-            self._hosts[kind, arch] = start_host(kind, arch=arch)
-        return self._hosts[kind, arch]
+    def host(self, platform):
+        """An emulated host, or for None the tcg host."""
+        if platform not in self._hosts or self._hosts[platform].has_crashed():
+            self._stop_host(platform)
+            self._hosts[platform] = platform.start_host() if platform else start_host("tcg")
+        return self._hosts[platform]
 
     def guest(self, host):
         if host not in self._guests or self._guests[host].has_crashed():
@@ -66,11 +68,28 @@ def pytest_addoption(parser):
     parser.addoption(
         "--guest-kernel", default=DEFAULT_KERNEL, choices=KERNELS, help="the Linux of all guests"
     )
+    parser.addoption(
+        "--platform", choices=PLATFORMS, help="the emulated host of every test, whatever its marks"
+    )
     parser.addoption("--soak-seed", default=1, type=int, help="chooses the soak's steps")
 
 
 def pytest_configure(config):
     Host.guest_kernel = config.getoption("--guest-kernel")
+    config.addinivalue_line("markers", "platforms(*names): the emulated hosts to run on")
+
+
+def pytest_generate_tests(metafunc):
+    if "platform" in metafunc.fixturenames:
+        mark = metafunc.definition.get_closest_marker("platforms")
+        chosen = metafunc.config.getoption("--platform")
+        names = [chosen] if chosen else mark.args if mark else ["arm64"]
+        metafunc.parametrize("platform", names, indirect=True, scope="module")
+
+
+@pytest.fixture(scope="module")
+def platform(request):
+    return PLATFORMS[request.param]
 
 
 @pytest.fixture(scope="session")
@@ -82,17 +101,12 @@ def shared_machines(request):
 
 @pytest.fixture
 def tcg_host(shared_machines):
-    return shared_machines.host("tcg", "x86-64")
+    return shared_machines.host(None)
 
 
 @pytest.fixture
-def emulated_host(shared_machines):
-    return shared_machines.host("emulated", "arm64")
-
-
-@pytest.fixture
-def emulated_x86_host(shared_machines):
-    return shared_machines.host("emulated", "x86-64")
+def emulated_host(shared_machines, platform):
+    return shared_machines.host(platform)
 
 
 @pytest.fixture
@@ -103,11 +117,6 @@ def tcg_guest(shared_machines, tcg_host):
 @pytest.fixture
 def emulated_guest(shared_machines, emulated_host):
     return shared_machines.guest(emulated_host)
-
-
-@pytest.fixture
-def emulated_x86_guest(shared_machines, emulated_x86_host):
-    return shared_machines.guest(emulated_x86_host)
 
 
 @pytest.fixture

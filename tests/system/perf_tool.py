@@ -116,9 +116,10 @@ def assert_split_has_its_callers(samples):
         assert stacks.total() <= 2 < whole
 
 
-def distinct_events(count):
+def distinct_events(count, is_x86=False):
     """Events that open on the emulated PMU and cannot share a counter. The stalls read 0."""
-    names = ["instructions", "cycles", "stalled-cycles-frontend", "stalled-cycles-backend"]
+    last = "branches" if is_x86 else "stalled-cycles-backend"
+    names = ["instructions", "cycles", "stalled-cycles-frontend", last]
     events = [f"{name}:{levels}" for levels in ("u", "uk", "k") for name in names]
     assert count <= len(events)
     return events[:count]

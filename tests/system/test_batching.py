@@ -5,7 +5,10 @@ from itertools import pairwise
 
 import pytest
 from perf_tool import DATA, RECORD, WORKLOAD
+from platforms import everywhere
 from pytest import approx
+
+pytestmark = everywhere
 
 PERIOD = 200_000
 EVENT = f"-e instructions:u -c {PERIOD}"
@@ -19,7 +22,9 @@ def script(guest, fields):
 
 def interrupts(guest):
     lines = guest.read("/proc/interrupts").decode().splitlines()
-    return sum(int(line.split()[1]) for line in lines if line.endswith("eventq"))
+    cpus = len(lines[0].split())
+    rows = [line.split() for line in lines if line.endswith("eventq")]
+    return sum(int(count) for row in rows for count in row[1 : 1 + cpus])
 
 
 def device_samples(guest):

@@ -5,6 +5,7 @@ import re
 import signal
 
 import pytest
+from platforms import on
 
 from rig.hosts import BROKER_SOCKET, start_host
 
@@ -85,7 +86,8 @@ def assert_stays_in_kernel(host, guest, event):
     """Only starting a command, and opening and closing its event, may reach QEMU."""
     times = 2000
     for operation in ("switch", "read"):
-        command = f"virtio-perf-snapshots {operation} {times} {event}"
+        # On two vCPUs, the two tasks would not have to switch.
+        command = f"taskset -c 0 virtio-perf-snapshots {operation} {times} {event}"
         doorbells, to_qemu = host_exits(host, guest, command)
         assert doorbells >= times, command
         assert to_qemu < times / 10, command
@@ -214,10 +216,11 @@ def test_serves_opens_without_bpf(host, brokerless_guest):
         host.run("sysctl kernel.perf_event_paranoid=3")
 
 
-def test_x86_kvm(emulated_x86_host):
+@on("x86")
+def test_x86_kvm(emulated_host):
     clock = "virtio_perf/vcpu_clock/"
-    with start_confined_guest(emulated_x86_host) as guest:
-        assert_stays_in_kernel(emulated_x86_host, guest, VCPU_CLOCK)
+    with start_confined_guest(emulated_host) as guest:
+        assert_stays_in_kernel(emulated_host, guest, VCPU_CLOCK)
 
         loop = "virtio-perf-workload loop 5e8"
         counts = perf_stat(guest, f"{clock},task-clock", loop)

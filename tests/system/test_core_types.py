@@ -11,8 +11,6 @@ from rig.hosts import start_host
 CALLS = "/tmp/perf-event-open.log"
 CORE_TYPES = {1000, 1001}
 INSTRUCTIONS = 2e8
-# With two CPUs the emulated PMU also counts some of the other one's instructions.
-TOLERANCE = 0.1
 
 
 @pytest.fixture(scope="module")
@@ -59,6 +57,6 @@ def test_a_vcpu_keeps_counting_as_it_moves(host, guest, filler):
 
     # Scaling would make up for a missed core type, but the time would be 67% at most.
     assert count.running_percent > 95
-    assert count.value == approx(INSTRUCTIONS, rel=TOLERANCE)
+    assert count.value == approx(INSTRUCTIONS, rel=0.01)
     opened = [call for call in host_pmu.calls(host, CALLS) if call["exclude_host"]]
     assert {call["config"] >> 32 for call in opened} == CORE_TYPES

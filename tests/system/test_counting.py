@@ -2,7 +2,10 @@
 """Counts of programs whose length is known. On the emulated host an instruction takes 1 ns."""
 
 from perf_tool import NOT_SUPPORTED, STAT, SYSFS, WORKLOAD, parse_stat, stat, values
+from platforms import everywhere
 from pytest import approx
+
+pytestmark = everywhere
 
 LENGTH = 1_000_000_000
 LOOP = f"{WORKLOAD} loop {LENGTH}"
@@ -29,9 +32,9 @@ def test_busy_neighbours_are_not_counted(emulated_host, emulated_guest, cleanup)
     other_guest = cleanup(emulated_host.start_guest(device_options="broker="))
     guests = (emulated_guest, other_guest)
     for guest in guests:
-        neighbour = f"perf stat -e instructions:u sh -c 'echo started; exec {FOREVER}'"
+        neighbour = f"taskset -c 0 perf stat -e instructions:u sh -c 'echo started; exec {FOREVER}'"
         cleanup(guest.start(neighbour)).wait_for_output("started")
-    command = f"{STAT} -e instructions:u,context-switches {LOOP}"
+    command = f"taskset -c 0 {STAT} -e instructions:u,context-switches {LOOP}"
     for process in [guest.start(command) for guest in guests]:
         count, switches = parse_stat(process.wait().stderr)
         assert switches.value > 10
@@ -61,5 +64,5 @@ def test_children_are_counted_unless_told_otherwise(emulated_guest):
 
 
 def test_an_event_that_the_host_lacks_is_not_supported(emulated_guest):
-    branches, instructions = values(stat(emulated_guest, f"-e branches,instructions:u {LOOP}"))
-    assert (branches, instructions) == (NOT_SUPPORTED, EXACT)
+    counts = stat(emulated_guest, f"-e L1-dcache-store-misses,instructions:u {LOOP}")
+    assert values(counts) == [NOT_SUPPORTED, EXACT]

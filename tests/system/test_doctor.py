@@ -5,8 +5,11 @@ import re
 
 import host_pmu
 import pytest
+from platforms import on, on_both_hosts
 
 from rig.hosts import start_host
+
+pytestmark = on_both_hosts
 
 POLICY = "[events]\nallow = cycles; vcpu_clock; vcpu_switches\n[limits]\ncounters = 1\n"
 CAUSES = {"denied", "host cannot count", "over limit", "no device"}
@@ -92,7 +95,15 @@ def test_no_driver_and_no_device(guest):
         guest.run("echo 1 >/sys/bus/pci/rescan; modprobe virtio_perf")
 
 
-def test_verify_on_the_emulated_pmu(emulated_guest):
+@on("x86", "x86-smp")
+def test_verify_passes_every_row_on_x86(emulated_guest):
+    status, findings = doctor(emulated_guest, "--verify")
+    rows = [verdict for subject, (verdict, _) in findings.items() if " in " in subject]
+    assert (status, rows) == (0, ["ok"] * 8)
+
+
+@on("arm64")
+def test_verify_passes_what_arm64_can_count(emulated_guest):
     status, findings = doctor(emulated_guest, "--verify")
     del findings["device"], findings["driver"]
     for event in ("instructions", "cycles"):
@@ -120,6 +131,7 @@ def test_host_without_privilege_or_broker(emulated_host):
     assert "start virtio-perf-broker" in findings["cycles"][1]
 
 
+@on("arm64")
 def test_a_mediated_pmu_is_named_everywhere(emulated_host, cleanup):
     mediated = host_pmu.environment(emulated_host, mediated=1)
     status, findings = doctor(emulated_host, "--broker=", env=mediated)
@@ -132,6 +144,7 @@ def test_a_mediated_pmu_is_named_everywhere(emulated_host, cleanup):
     assert "mediated PMU" in guest.qemu_log
 
 
+@on("arm64")
 def test_verify_catches_wrong_counts(emulated_host, cleanup):
     """With this double every event counts nanoseconds: three for each round."""
     double = host_pmu.environment(emulated_host, slots=4)

@@ -17,16 +17,13 @@ NO_HOST_CPU = 0xFFFFFFFF
 
 @pytest.fixture(scope="module")
 def host():
-    # The second CPU comes late, since the boot is far slower with it.
-    with start_host("emulated", cpus=2, kernel_args=["maxcpus=1"]) as started:
+    with start_host("emulated", cpus=2) as started:
         yield started
 
 
 @pytest.fixture(scope="module")
 def guest(host):
-    started = host.start_guest(policy=POLICY)
-    host.run("chcpu --enable 1")
-    return started
+    return host.start_guest(policy=POLICY)
 
 
 def move_vcpu(host, guest, cpu):
@@ -59,17 +56,13 @@ def test_a_count_follows_the_vcpu(host, guest):
             guest.run("echo >/tmp/gate")
         instructions, migrations = parse_stat(perf.wait().stderr)
     assert migrations.value == 4
-    # The emulator counts what its other CPU executes meanwhile, too.
-    assert (instructions.value, instructions.running_percent) == (approx(2e9, rel=0.02), 100)
+    assert (instructions.value, instructions.running_percent) == (approx(2e9, rel=0.005), 100)
 
 
 def test_host_samples_carry_the_host_cpu(host, guest):
     move_vcpu(host, guest, 1)
-    # The emulated PMU is exact only while one CPU runs.
-    host.run("chcpu --disable 0")
     event = "cpu/instructions,hypervisor=1/"
     guest.run(f"{RECORD} -o {DATA} --raw-samples -e {event} -c 200000 {WORKLOAD} exits 4000")
-    host.run("chcpu --enable 0")
     assert origins(guest.read(DATA)) - {(NO_HOST_CPU, GUEST_USER)} == {
         (1, HOST_KERNEL),
         (1, VMM),

@@ -15,8 +15,8 @@ MARKERS = {HOST_KERNEL, VMM}
 
 
 @pytest.fixture(scope="module")
-def guest(shared_machines):
-    with shared_machines.host("emulated", "arm64").start_guest(policy=POLICY) as started:
+def guest(shared_machines, platform):
+    with shared_machines.host(platform).start_guest(policy=POLICY) as started:
         yield started
 
 

@@ -13,8 +13,8 @@ HOP = f"{WORKLOAD} hop {LENGTH}"
 
 
 @pytest.fixture(scope="module")
-def guest(shared_machines, request):
-    host = shared_machines.host("emulated", "arm64")
+def guest(shared_machines, platform, request):
+    host = shared_machines.host(platform)
     pmu = request.config.getoption("--guest-pmu")
     # vCPUs that wait for each other on one host CPU would make the boot take minutes.
     with host.start_guest(pmu=pmu, smp=5, kernel_args=["maxcpus=1"]) as started:

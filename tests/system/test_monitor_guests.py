@@ -12,8 +12,11 @@ import pytest
 from agent_tool import restart_agent, stop_agent
 from monitoring import STAND_INS, STAT, cache_double, stat, waits
 from perf_tool import WORKLOAD
+from platforms import on
 from pytest import approx
 from trace_tool import GREETING, frame, play_agent
+
+pytestmark = on("arm64", "x86-smp")
 
 LENGTH = 500_000_000
 LOOP = f"{WORKLOAD} loop {LENGTH}"
@@ -22,17 +25,17 @@ EVERY_WAY = "cycles:u,cycles:k,instructions:u,instructions:k,cycles,instructions
 
 
 @pytest.fixture(scope="module")
-def bare(shared_machines):
+def bare(shared_machines, platform):
     """It has no device, and its QEMU does not name its threads, as is QEMU's default."""
-    host = shared_machines.host("emulated", "arm64")
+    host = shared_machines.host(platform)
     with host.start_guest("bare", pmu="none", qemu_args=["-name", "debug-threads=off"]) as guest:
         yield guest
 
 
 @pytest.fixture(scope="module")
-def cooperating(shared_machines):
+def cooperating(shared_machines, platform):
     """Its reserve holds for the whole host, so the tests that need it come last."""
-    host = shared_machines.host("emulated", "arm64")
+    host = shared_machines.host(platform)
     with host.start_guest("cooperating", policy=RESERVE, agent=True) as guest:
         yield guest
 
@@ -41,11 +44,11 @@ def in_guest(guest, command):
     return ["--", "in-guest", guest.name, "sh", "-c", command]
 
 
-def test_a_known_loop(emulated_host, emulated_guest, bare):
+def test_a_known_loop(emulated_host, emulated_guest, bare, platform):
     events = ["-e", "cycles,instructions,instructions:u"]
     guests = stat(emulated_host, *events, *in_guest(bare, LOOP))["guests"]
     busy, idle = guests["bare"], guests[emulated_guest.name]
-    assert (busy["vcpus"], busy["kvm"], busy["counted_percent"]) == (1, True, 100)
+    assert (busy["vcpus"], busy["kvm"], busy["counted_percent"]) == (platform.cpus, True, 100)
     assert busy["counts"]["instructions:u"] == approx(LENGTH, rel=0.002)
     rate = busy["counts"]["instructions"] / busy["seconds"]
     assert busy["instructions_per_second"] == approx(rate)
@@ -55,18 +58,34 @@ def test_a_known_loop(emulated_host, emulated_guest, bare):
     assert idle["counts"]["instructions"] < LENGTH / 20
 
 
-def test_exits_are_the_hypervisors_time(emulated_host, bare):
+def test_exits_are_the_hypervisors_time(emulated_host, bare, platform):
     command = in_guest(bare, f"{WORKLOAD} exits 16000")
     guest = stat(emulated_host, "bare", *command)["guests"]["bare"]
-    assert guest["exits_per_second"] * guest["seconds"] == approx(16000, rel=0.05)
+    # To read a PCI register, x86 writes one port and reads another.
+    exits = 32000 if platform.is_x86 else 16000
+    assert guest["exits_per_second"] * guest["seconds"] == approx(exits, rel=0.05)
     assert guest["hypervisor_percent"] > 2 * guest["guest_percent"]
+
+
+@contextmanager
+def on_one_cpu(host, *guests):
+    def allow(cpus):
+        for guest in guests:
+            host.run(f"taskset --all-tasks --cpu-list --pid {cpus} {guest.qemu_pid}")
+
+    allow("0")
+    try:
+        yield
+    finally:
+        allow(host.read("/sys/devices/system/cpu/online").decode().strip())
 
 
 def test_top_names_the_hog_and_its_victim(emulated_host, emulated_guest, bare):
     victim = emulated_guest
-    vcpu = f"grep -l 'CPU 0/' /proc/{victim.qemu_pid}/task/*/comm | sed s/comm$/schedstat/"
-    schedstat = f"cat $({vcpu}) >>/tmp/schedstat"
+    vcpus = f"grep -l 'CPU ./' /proc/{victim.qemu_pid}/task/*/comm | sed s/comm$/schedstat/"
+    schedstat = f"echo $(cat $({vcpus})) >>/tmp/schedstat"
     with (
+        on_one_cpu(emulated_host, bare, victim),
         bare.start(f"echo started; exec {WORKLOAD} loop 1e12") as hog,
         victim.start(f"echo started; while :; do {WORKLOAD} loop 8e6; sleep 0.05; done") as light,
     ):
@@ -84,7 +103,7 @@ def test_top_names_the_hog_and_its_victim(emulated_host, emulated_guest, bare):
 
     # The kernel's own figure spans a little less: not the start and end of the script.
     readings = emulated_host.read("/tmp/schedstat").splitlines()
-    before, after = (int(line.split()[1]) for line in readings)
+    before, after = (sum(map(int, line.split()[1::3])) for line in readings)
     waited = waits(report["guests"][victim.name])
     assert sum(waited.values()) == approx((after - before) / 1e9, rel=0.2)
     assert waited["bare"] > 0.7 * sum(waited.values())
@@ -116,14 +135,14 @@ def test_without_a_reserve_a_guests_counts_are_scaled(emulated_host, emulated_gu
     assert counts[2].value == approx(LENGTH, rel=0.05)
 
 
-def test_with_a_reserve_they_are_unchanged(emulated_host, cooperating):
+def test_with_a_reserve_they_are_unchanged(emulated_host, cooperating, platform):
     """Two commands share the reserve, and each gets some of it."""
     alone = count_with_every_slot(cooperating)
     with watched(emulated_host) as first, watched(emulated_host) as second:
         counts = count_with_every_slot(cooperating)
     for operator in first, second:
         assert re.search(r" cooperating .* \d+M ", operator.stdout)
-    assert [count.running_percent for count in counts] == [100] * 4
+    assert [count.running_percent for count in counts] == [100] * (platform.slots - 2)
     assert counts[2].value == approx(alone[2].value, abs=100)
     assert counts[2].value == approx(LENGTH, rel=0.001)
 
@@ -132,7 +151,7 @@ def programs_of(guest):
     return {program["name"]: program for program in guest["programs"]}
 
 
-def test_by_program(emulated_host, cooperating, bare):
+def test_by_program(emulated_host, cooperating, bare, platform):
     cooperating.run(f"cp $(which {WORKLOAD}) /tmp/big; cp /tmp/big '/tmp/=a;\x1b[2J'")
     work = f"/tmp/big loop {LENGTH} & '/tmp/=a;\x1b[2J' loop {LENGTH // 4}; wait"
     options = ["--by", "program", "-e", "cycles:u,instructions:u"]
@@ -143,7 +162,9 @@ def test_by_program(emulated_host, cooperating, bare):
     assert big["counts"]["instructions:u"] == approx(LENGTH, rel=0.005)
     assert small["counts"]["instructions:u"] == approx(LENGTH / 4, rel=0.005)
     assert big["instructions:u_per_second"] == approx(LENGTH / big["seconds"], rel=0.005)
-    assert big["cpu_percent"] == approx(4 * small["cpu_percent"], rel=0.1)
+    # Side by side, the emulated CPUs run at half speed: 2 units of time, and 2 + 3.
+    ratio = 4 if platform.cpus == 1 else 2.5
+    assert big["cpu_percent"] == approx(ratio * small["cpu_percent"], rel=0.1)
     assert "no virtio-perf device" in guests["bare"]["no_programs"]
 
 

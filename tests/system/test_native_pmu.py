@@ -10,8 +10,8 @@ EXACT = approx(1e9, rel=0.0001)
 
 
 @pytest.fixture(scope="module")
-def guest(shared_machines):
-    with shared_machines.host("emulated", "arm64").start_guest(pmu="both") as started:
+def guest(shared_machines, platform):
+    with shared_machines.host(platform).start_guest(pmu="both") as started:
         yield started
 
 

@@ -9,11 +9,12 @@ from types import SimpleNamespace
 import pytest
 from agent_tool import restart_agent, stop_agent
 from perf_tool import WORKLOAD
+from platforms import on
 from profile_tool import EXIT, RECORDING, fetch, record, start_recording, together, workload
 from pytest import approx
 from trace_tool import GREETING, frame, play_agent
 
-from rig.hosts import start_host
+pytestmark = on("arm64", "x86-smp")
 
 HOSTILE_NAME = "<b>a;b\033[2J"
 PASSIVE = re.escape("<b>a\\x3bb\\x1b[2J")
@@ -24,9 +25,9 @@ NAMES, STACKS = 16, 17
 
 
 @pytest.fixture(scope="module")
-def vms():
+def vms(platform):
     same = {"kernel_args": ["nokaslr"]}
-    with start_host("emulated", broker=False, **same) as host:
+    with platform.start_host(broker=False, **same) as host:
         yield SimpleNamespace(
             host=host,
             first=host.start_guest("first", agent=True, **same),
@@ -87,10 +88,16 @@ def test_passive_guest_has_user_and_kernel(loads):
     assert "\033" not in loads.report() + loads.messages
 
 
-def test_samples_say_where_they_were(loads):
+def test_samples_say_where_they_were(loads, platform):
     rows = loads.rows("guest,vcpu,cpu,context")
-    assert rows["first", "0", "0", "guest-user"] >= loads.count(";(hot|cold)$")
-    assert rows["first", "0", "0", "host-kernel"]
+    places = [str(number) for number in range(platform.cpus)]
+
+    def count(context):
+        return sum(rows.get(("first", vcpu, cpu, context), 0) for vcpu in places for cpu in places)
+
+    assert count("guest-user") >= loads.count(";(hot|cold)$")
+    assert count("host-kernel")
+    assert {cpu for _, _, cpu, _ in rows} == set(places)
     assert not loads.count(r"^\[host\]")
 
 
@@ -119,12 +126,13 @@ def test_kernels_with_the_same_addresses(vms, upheaval):
     assert not upheaval.count(r"kvm_arch_vcpu_ioctl_run_\[k\]")
 
 
-def test_guests_that_come_and_go_spoil_nothing(upheaval):
+def test_guests_that_come_and_go_spoil_nothing(upheaval, platform):
     assert "guest second is passive from here on" in upheaval.report()
     assert upheaval.count("^newcomer;")
     assert upheaval.count(r"^second;(.*;loop|\[user\])$") >= 0.97 * 5e7 / 100003
-    # Each period starts with the 6,000 instructions in which the guest takes its stack.
-    assert upheaval.count("^first;.*;main;loop$") == approx(1e8 / (100003 - 6000), rel=0.03)
+    # Each period starts with the instructions in which the guest takes its stack.
+    stack = 15000 if platform.is_x86 else 6000
+    assert upheaval.count("^first;.*;main;loop$") == approx(1e8 / (100003 - stack), rel=0.03)
 
 
 def test_a_guest_that_lies_misnames_only_its_own_samples(vms, upheaval, tmp_path):

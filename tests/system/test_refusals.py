@@ -7,6 +7,9 @@ import host_pmu
 import pytest
 from host_view import perf_descriptors, perf_rings
 from perf_tool import NOT_SUPPORTED, RECORD, SYSFS, WORKLOAD, stat, values
+from platforms import on
+
+pytestmark = on("arm64", "x86-smp")
 
 PERF_TYPE_HARDWARE = 0
 PERF_TYPE_RAW = 4
@@ -36,10 +39,10 @@ def guest_with_double(host, policy, **settings):
 
 
 @pytest.fixture(scope="module")
-def choosy_guest(shared_machines):
+def choosy_guest(shared_machines, platform):
     """Its policy denies cycles, and its host lacks instructions."""
     policy = "[events]\nallow = *\ndeny = cpu-cycles\n"
-    host = shared_machines.host("emulated", "arm64")
+    host = shared_machines.host(platform)
     with guest_with_double(host, policy, refuse=f"{PERF_TYPE_HARDWARE}:1") as guest:
         yield guest
 
@@ -81,8 +84,9 @@ def test_a_reboot_leaves_no_host_events(emulated_host):
         assert stat(guest, f"-e instructions:u {WORKLOAD} loop 1e7")[0].value >= 1e7
 
 
-def test_a_raw_event_reaches_the_host_exactly_or_not_at_all(emulated_x86_host):
-    host = emulated_x86_host
+@on("x86-smp")
+def test_a_raw_event_reaches_the_host_exactly_or_not_at_all(emulated_host):
+    host = emulated_host
 
     def raw_calls():
         return [call for call in host_pmu.calls(host, CALLS) if call["type"] == PERF_TYPE_RAW]
@@ -113,6 +117,9 @@ def test_a_raw_event_reaches_the_host_exactly_or_not_at_all(emulated_x86_host):
         assert_denied(guest, f"config={RAW_CONFIG | host_only:#x}")
 
         assert stat(guest, f"-e virtio_perf/{RAW_TERMS}/ true")[0].value > 0
-        [call] = raw_calls()
-        assert (call["config"], call["config1"], call["config2"]) == (RAW_CONFIG, 0, 0)
-        assert (call["exclude_host"], call["exclude_guest"], call["errno"]) == (1, 0, 0)
+        configs = {(call["config"], call["config1"], call["config2"]) for call in raw_calls()}
+        assert configs == {(RAW_CONFIG, 0, 0)}
+        # The others are trials, on the thread that asks, of how many fit at once.
+        calls = [call for call in raw_calls() if call["pid"]]
+        outcomes = [(call["exclude_host"], call["exclude_guest"], call["errno"]) for call in calls]
+        assert outcomes == [(1, 0, 0)] * host.guest_vcpus

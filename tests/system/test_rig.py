@@ -11,9 +11,9 @@ from rig.qmp import QmpError
 
 
 @pytest.fixture(scope="module")
-def guest(shared_machines):
+def guest(shared_machines, platform):
     """Two levels down, so that everything crosses the channel twice."""
-    host = shared_machines.host("emulated", "arm64")
+    host = shared_machines.host(platform)
     with host.start_guest(pmu="none", user="user") as started:
         yield started
 

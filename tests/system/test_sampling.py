@@ -13,7 +13,10 @@ from perf_tool import (
     read_samples,
     record,
 )
+from platforms import everywhere
 from pytest import approx
+
+pytestmark = everywhere
 
 SPLIT = f"{WORKLOAD} split 1.5e8"
 

@@ -17,8 +17,8 @@ CALLERS = "-g --user-callchains"
 
 
 @pytest.fixture(scope="module")
-def guest(shared_machines):
-    with shared_machines.host("emulated", "arm64").start_guest(policy=POLICY) as started:
+def guest(shared_machines, platform):
+    with shared_machines.host(platform).start_guest(policy=POLICY) as started:
         started.run("sysctl kernel.perf_event_paranoid=2")
         yield started
 

@@ -11,6 +11,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "../../../tools/cli/doctor/loops.h"
 #include "calls.h"
 #include "spin.h"
 
@@ -18,6 +19,8 @@
 #define ROUNDS 7
 /* Not open, and so easy to filter on. */
 #define SEEKS_FD 999
+/* More than a first-level cache holds. */
+#define LOADED_LINES 4096
 
 /* Keeps a function's name and its frame, even if it is a leaf. */
 #define PROFILED __attribute__((noipa))
@@ -94,6 +97,20 @@ static PROFILED void hop(uint64_t instructions)
             }
         }
     }
+}
+
+/* Each round is one load and one branch, and each load is from a new line. */
+static PROFILED void loads(uint64_t rounds)
+{
+    static struct {
+        const void *next;
+        char padding[64 - sizeof(void *)];
+    } lines[LOADED_LINES];
+
+    for (unsigned i = 0; i < LOADED_LINES; i++) {
+        lines[i].next = &lines[(i + 1) % LOADED_LINES];
+    }
+    chase_loop(rounds, lines);
 }
 
 static PROFILED void yield(uint64_t times)
@@ -191,6 +208,7 @@ static const struct {
     { "split", split, "N instructions: 75% in hot(), 25% in cold()" },
     { "hop", hop, "N instructions, shared evenly among the allowed CPUs: "
                   "hot() on the first, cold() on the rest" },
+    { "loads", loads, "N loads, each of which misses the first-level cache" },
     { "yield", yield, "N calls of sched_yield(), which masks interrupts" },
     { "nap", nap, "N short sleeps, each of which idles the vCPU" },
     { "exits", exits, "N reads of a device that QEMU emulates" },

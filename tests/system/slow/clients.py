@@ -25,8 +25,8 @@ config = 0x11
 
 
 @pytest.fixture(scope="module")
-def guest(shared_machines):
-    host = shared_machines.host("emulated", "arm64")
+def guest(shared_machines, platform):
+    host = shared_machines.host(platform)
     with host.start_guest(packages=PACKAGES, policy=POLICY, memory_mib=1536) as started:
         # At Debian's default, PAPI gives up even for root.
         started.run("sysctl kernel.perf_event_paranoid=2")

@@ -39,7 +39,7 @@ def test_a_guest_that_migrates(cleanup):
 def test_kernels(kernel):
     """Before Linux 6.4, vhost workers are kernel threads."""
     always = ["-vcpu-load", "100000000"]
-    with start_host("emulated", broker=False, kernel=kernel, cpus=2, icount=None) as host:
+    with start_host("emulated", broker=False, kernel=kernel, cpus=2) as host:
         host.run("modprobe vhost_vsock")
         with simulated(
             host,
