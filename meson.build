@@ -2,13 +2,17 @@
 project('virtio-perf', 'c',
         version: '0.3.0',
         license: 'GPL-2.0-or-later',
-        meson_version: '>=1.3',
-        default_options: ['c_std=gnu11', 'warning_level=2', 'werror=true',
+        meson_version: '>=1.4',
+        default_options: ['c_std=gnu23', 'warning_level=2', 'werror=true',
                           'buildtype=debugoptimized'])
 
 cc = meson.get_compiler('c')
+if cc.get_id() == 'gcc' and cc.version().version_compare('<16') and not get_option('older_gcc')
+  error('virtio-perf needs GCC 16, and this is @0@. '.format(cc.version()),
+        'Set CC, or pass -Dolder_gcc=true to build with a distribution\'s GCC 14 or 15.')
+endif
 
-# As in QEMU, which compiles lib/ too.
+# As in QEMU, which compiles the device too. It does so as C11, so that part stays C11.
 add_project_arguments('-D_GNU_SOURCE', '-Wno-unused-parameter',
                       '-Wno-missing-field-initializers', '-Wno-sign-compare',
                       '-Wmissing-prototypes', '-Wstrict-prototypes', '-Wundef',
@@ -21,7 +25,6 @@ project_includes = include_directories('include', 'lib')
 
 subdir('lib')
 subdir('policies')
-subdir('sampling')
 subdir('guest/agent')
 subdir('tools')
 

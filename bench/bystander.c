@@ -46,7 +46,7 @@ static const uint32_t code[] = {
     0xd2801901,     /* mov x1, EXITS */
     0x17fffffb,     /* b 1b */
 };
-G_STATIC_ASSERT(EXITS == 200);
+static_assert(EXITS == 200);
 
 static void set_register(int vcpu, unsigned index, uint64_t value)
 {
@@ -148,7 +148,7 @@ static void start_counting_guest(void)
         VIRTIO_PERF_OP_OPEN,
         .open = { VIRTIO_PERF_TYPE_VCPU, 0, VIRTIO_PERF_VCPU_CLOCK },
     };
-    VPerfSession *session;
+    TestVm *vm;
     int ready[2];
     char byte;
 
@@ -162,11 +162,10 @@ static void start_counting_guest(void)
         return;
     }
     prctl(PR_SET_PDEATHSIG, SIGKILL);
-    session = vmm_start(1);
-    vmm_attach(session, 0);
-    vmm_request(session, open_clock);
-    if (vperf_session_has_kernel_filler(session) &&
-        write(ready[1], "", 1) == 1) {
+    vm = vmm_start(1);
+    vmm_attach(vm, 0);
+    vmm_request(vm, open_clock);
+    if (vm->kernel_doorbell && write(ready[1], "", 1) == 1) {
         pause();
     }
     exit(EXIT_FAILURE);

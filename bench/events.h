@@ -4,7 +4,6 @@
 #define BENCH_EVENTS_H
 
 #include <linux/perf_event.h>
-#include <stdbool.h>
 #include <stdint.h>
 
 #define EVENTS_MAX 10

@@ -8,9 +8,9 @@
 #include <sys/un.h>
 #include <sys/wait.h>
 
-#include "clock.h"
-#include "control/agent-client.h"
-#include "perf-syscall.h"
+#include "base/base.h"
+#include "guests/guests.h"
+#include "perf/perf.h"
 
 #define CAPABILITIES "{\"execute\": \"qmp_capabilities\"}"
 /* From here on, each code is an event of its own that needs no other. */

@@ -10,7 +10,7 @@ executable('virtio-perf-bench-exits', 'exits.c',
 
 foreach name : ['bystander', 'vcpus']
   executable('virtio-perf-bench-' + name, name + '.c', 'vmm.c',
-             dependencies: [vperf, dependency('threads')],
+             dependencies: [vperf, frontend_double, dependency('threads')],
              install: true, install_tag: 'tests')
 endforeach
 
@@ -18,7 +18,7 @@ executable('virtio-perf-bench-samples', 'samples.c', dependencies: profile_forma
            install: true, install_tag: 'tests')
 
 executable('virtio-perf-bench-interfaces', 'interfaces.c',
-           objects: cli.extract_objects(control_sources, 'print.c'),
+           objects: cli.extract_objects(control_sources, 'common/print.c'),
            include_directories: '../tools/cli',
            dependencies: [vperf, dependency('json-glib-1.0')],
            install: true, install_tag: 'tests')

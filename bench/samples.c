@@ -9,7 +9,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "profile.h"
+#include "profile/model.h"
 
 #define GUESTS 4
 #define CPUS 8

@@ -11,7 +11,6 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "session.h"
 #include "vmm.h"
 
 #define RUNS 101
@@ -21,14 +20,14 @@
 
 typedef struct virtio_perf_request Request;
 
-static VPerfSession *session;
+static TestVm *vm;
 static unsigned vcpus;
 static sem_t started;
 static int opener_may_stop;
 
 static void *be_a_vcpu(void *index)
 {
-    vperf_session_set_thread(session, GPOINTER_TO_UINT(index), gettid());
+    vm->threads[GPOINTER_TO_UINT(index)] = gettid();
     sem_post(&started);
     pause();
     return NULL;
@@ -36,7 +35,7 @@ static void *be_a_vcpu(void *index)
 
 static void cpu_request(unsigned vcpu, Request request)
 {
-    if (vperf_session_cpu_request(session, vcpu, &request, sizeof(request))) {
+    if (test_vm_cpu_request(vm, vcpu, request)) {
         errx(EXIT_FAILURE, "request %u failed", request.op);
     }
 }
@@ -49,7 +48,7 @@ static void arm(unsigned vcpu, uint64_t counters)
 
 static void snapshot(void)
 {
-    vperf_session_snapshot(session, 0);
+    test_vm_snapshot(vm, 0);
 }
 
 static void rearm(void)
@@ -69,14 +68,14 @@ static void set_period(void)
 
 static void check_for_samples(void)
 {
-    vperf_session_has_samples(session, 0);
+    vperf_device_vcpu_has_samples(vm->device, 0);
 }
 
 static void open_and_close(void)
 {
-    unsigned counter = vmm_open(session, VIRTIO_PERF_HW_CYCLES, 0);
+    unsigned counter = vmm_open(vm, VIRTIO_PERF_HW_CYCLES, 0);
 
-    vmm_request(session, (Request) { VIRTIO_PERF_OP_CLOSE, counter });
+    vmm_request(vm, (Request) { VIRTIO_PERF_OP_CLOSE, counter });
 }
 
 static void *keep_opening(void *unused)
@@ -110,16 +109,16 @@ int main(int argc, char **argv)
     if (vcpus < 1) {
         errx(2, "usage: virtio-perf-bench-vcpus COUNT");
     }
-    session = vmm_start(vcpus);
+    vm = vmm_start(vcpus);
     sem_init(&started, 0, 0);
     for (unsigned vcpu = 0; vcpu < vcpus; vcpu++) {
         if (vcpu) {
             pthread_create(&thread, NULL, be_a_vcpu, GUINT_TO_POINTER(vcpu));
             sem_wait(&started);
         }
-        vmm_attach(session, vcpu);
+        vmm_attach(vm, vcpu);
     }
-    vmm_open(session, VIRTIO_PERF_HW_INSTRUCTIONS, VIRTIO_PERF_EVENT_SAMPLING);
+    vmm_open(vm, VIRTIO_PERF_HW_INSTRUCTIONS, VIRTIO_PERF_EVENT_SAMPLING);
     for (unsigned vcpu = 0; vcpu < vcpus; vcpu++) {
         arm(vcpu, 1);
     }

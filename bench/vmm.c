@@ -5,64 +5,55 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "broker-client.h"
+#include "broker/broker.h"
 #include "vmm.h"
 
-VPerfSession *vmm_start(unsigned vcpus)
+TestVm *vmm_start(unsigned vcpus)
 {
-    VPerfSessionConfig config = {
+    return test_vm_new((VPerfConfig) {
         .max_vcpus = vcpus,
-        .kvm = true,
-        .ioeventfd = true,
+        .has_kernel_doorbell = true,
         .broker_path = VPERF_BROKER_SOCKET,
-    };
-    g_autoptr(GError) error = NULL;
-    VPerfSession *session = vperf_session_new(&config,
-                                              vperf_policy_load(NULL, NULL),
-                                              &error);
-
-    if (!session) {
-        errx(EXIT_FAILURE, "%s", error->message);
-    }
-    if (vperf_session_check_broker(session) < 0) {
-        errx(EXIT_FAILURE, "there is no broker");
-    }
-    vperf_session_set_thread(session, 0, gettid());
-    return session;
+    }, NULL);
 }
 
-struct virtio_perf_response vmm_request(VPerfSession *session,
+struct virtio_perf_response vmm_request(TestVm *vm,
                                         struct virtio_perf_request request)
 {
-    struct virtio_perf_response response;
+    struct virtio_perf_response response = test_vm_request(vm, &request,
+                                                           sizeof(request));
 
-    vperf_session_request(session, &request, sizeof(request), &response);
     if (response.status) {
         errx(EXIT_FAILURE, "%s", response.reason);
     }
     return response;
 }
 
-void vmm_attach(VPerfSession *session, unsigned vcpu)
+void vmm_attach(TestVm *vm, unsigned vcpu)
 {
     struct virtio_perf_request request = { VIRTIO_PERF_OP_ATTACH,
                                            .payload = { 0 } };
 
     request.attach.vcpu = request.attach.pair = vcpu;
-    vmm_request(session, request);
+    vmm_request(vm, request);
 }
 
-unsigned vmm_open(VPerfSession *session, uint64_t config, uint32_t flags)
+unsigned vmm_open(TestVm *vm, uint64_t config, uint32_t flags)
 {
     struct virtio_perf_request request = { VIRTIO_PERF_OP_OPEN,
                                            .payload = { 0 } };
+    unsigned counter;
 
     request.open = (VPerfEvent) {
         .type = VIRTIO_PERF_TYPE_HARDWARE,
         .flags = flags | VIRTIO_PERF_EVENT_USER | VIRTIO_PERF_EVENT_KERNEL,
         .config = config,
     };
-    return vmm_request(session, request).open.counter;
+    counter = vmm_request(vm, request).open.counter;
+    if (!vm->kernel_doorbell) {
+        errx(EXIT_FAILURE, "there is no broker");
+    }
+    return counter;
 }
 
 static int compare(const void *a, const void *b)

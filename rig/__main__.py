@@ -17,6 +17,8 @@ def _dispatch(arguments: argparse.Namespace) -> int:
     toolchain.install_build_tools()
     if arguments.command == "shell":
         command = arguments.words or ["bash"]
+        if compiler := toolchain.gcc_16():
+            os.environ["CC"] = str(compiler)
         signal.signal(signal.SIGPIPE, signal.SIG_DFL)
         try:
             os.execvp(command[0], command)

@@ -13,6 +13,7 @@ class Arch:
     debian: str
     gnu: str
     linux: str
+    conda: str
 
     @property
     def triplet(self) -> str:
@@ -23,7 +24,7 @@ class Arch:
         return platform.machine() == self.gnu
 
 
-X86_64 = Arch(name="x86-64", debian="amd64", gnu="x86_64", linux="x86")
-ARM64 = Arch(name="arm64", debian="arm64", gnu="aarch64", linux="arm64")
+X86_64 = Arch(name="x86-64", debian="amd64", gnu="x86_64", linux="x86", conda="linux-64")
+ARM64 = Arch(name="arm64", debian="arm64", gnu="aarch64", linux="arm64", conda="linux-aarch64")
 ARCHES = {arch.name: arch for arch in (X86_64, ARM64)}
 NATIVE, FOREIGN = (ARM64, X86_64) if ARM64.is_native else (X86_64, ARM64)

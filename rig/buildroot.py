@@ -118,13 +118,13 @@ def _bootstrap(root: Path) -> None:
     )
 
 
-def _fetch_ruff(store: Path) -> None:
-    """The one tool that Debian lacks. Without it, that linter is skipped."""
+def _fetch_from_conda_forge(prefix: Path, *words: str) -> None:
+    """For the two tools that Debian 13 lacks. The rig says what it does without each."""
     if not shutil.which("micromamba"):
         return
-    command = "micromamba create --yes --no-deps --always-copy --channel conda-forge ruff".split()
+    command = [*"micromamba create --yes --always-copy --channel conda-forge".split(), *words]
     try:
-        produce(store / "ruff", "fetching ruff", lambda prefix: run(*command, "--prefix", prefix))
+        produce(prefix, f"fetching {prefix.name}", lambda new: run(*command, "--prefix", new))
     except RigError as error:
         say(str(error))
 
@@ -183,7 +183,8 @@ def _enter() -> None:
         directory.mkdir(parents=True, exist_ok=True)
         _bind(directory, root, inside)
     if arguments.command == "test" and arguments.suite in (None, "lint"):
-        _fetch_ruff(cache / "store")
+        _fetch_from_conda_forge(cache / "store/ruff", "--no-deps", "ruff")
+    _fetch_from_conda_forge(cache / "store/gcc-16", f"gcc_impl_{NATIVE.conda}=16")
     _bind(CHECKOUT, root, paths.SOURCE)
     for system_path in map(Path, ("/dev", "/proc", "/sys", "/etc/resolv.conf", "/etc/hosts")):
         if system_path.exists():

@@ -7,10 +7,10 @@ import json
 import shutil
 from pathlib import Path
 
-from . import instrumentation
+from . import instrumentation, toolchain
 from .arch import Arch
 from .paths import BUILD, SOURCE, STORE
-from .steps import digest, files_under, locked, produce, remove, remove_unused, run, update
+from .steps import digest, files_under, locked, produce, remove, remove_unused, run, say, update
 
 # Anything else in the checkout may be something that meson reads.
 NOT_INPUTS = ".* *.md LICENSES build* debian docs hw out patches qapi rig spec".split()
@@ -57,6 +57,20 @@ def _cross_file(arch: Arch) -> Path:
     return path
 
 
+def _compiler_options(arch: Arch, instrumented: bool) -> list[str]:
+    """Only Debian's GCC cross-compiles, and shares its coverage counters with QEMU's objects."""
+    if instrumented:
+        return [*instrumentation.MESON_OPTIONS, "-Dolder_gcc=true"]
+    if not arch.is_native:
+        return [f"--cross-file={_cross_file(arch)}", "-Dolder_gcc=true"]
+    if not (compiler := toolchain.gcc_16()):
+        say("using Debian's older GCC; install micromamba, and ./dev fetches GCC 16")
+        return ["-Dolder_gcc=true"]
+    native_file = BUILD / "programs/native.ini"
+    native_file.write_text(f"[binaries]\nc = '{compiler}'\n")
+    return [f"--native-file={native_file}"]
+
+
 def build_directory(arch: Arch, instrumented: bool = False) -> Path:
     if instrumented:
         return instrumentation.DIRECTORY / "programs"
@@ -78,13 +92,12 @@ def compile_all(arch: Arch, instrumented: bool = False) -> None:
     directory = build_directory(arch, instrumented)
     record = Path(f"{directory}.sources")
     _touch_changed(_source_digests(), record)
-    if instrumented:
-        update(Path(f"{directory}.stamp"), instrumentation.key(), lambda: remove(directory))
+    key = digest(instrumentation.key() if instrumented else "", str(toolchain.gcc_16()))
+    update(Path(f"{directory}.stamp"), key, lambda: remove(directory))
     try:
         if not (directory / "build.ninja").exists():
             remove(directory)
-            cross = [] if arch.is_native else [f"--cross-file={_cross_file(arch)}"]
-            options = instrumentation.MESON_OPTIONS if instrumented else cross
+            options = _compiler_options(arch, instrumented)
             run("meson", "setup", "--prefix=/usr", *options, directory, SOURCE)
         run("ninja", "-C", directory, *(_instrumented_programs(directory) if instrumented else []))
     finally:
@@ -115,8 +128,9 @@ def installed(arch: Arch) -> Path:
             run("meson", "install", "-C", build_directory(arch), "--no-rebuild", "--destdir", root)
         remove_unused(root.parent.iterdir(), KEEP_SECONDS)
 
+    key = digest(_source_digests(), str(toolchain.gcc_16()))
     plain = produce(
-        BUILD / f"programs/installed/{arch.name}-{digest(_source_digests())}",
+        BUILD / f"programs/installed/{arch.name}-{key}",
         f"building the tools and tests for {arch.name}",
         install,
     )
@@ -128,7 +142,7 @@ def channel(arch: Arch) -> Path:
 
     def build(directory: Path) -> None:
         directory.mkdir()
-        flags = "-std=gnu11 -D_GNU_SOURCE -O2 -Wall -Werror -static".split()
+        flags = "-std=gnu23 -D_GNU_SOURCE -O2 -Wall -Werror -static".split()
         sources = sorted(CHANNEL_SOURCE.glob("*.c"))
         run(f"{arch.triplet}-gcc", *flags, *sources, "-o", directory / "rig-channel")
         (directory / "in-guest").symlink_to("rig-channel")

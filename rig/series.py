@@ -22,16 +22,16 @@ FILE_COMMITS = {
         "with the Linux driver. The device ID is provisional.",
     ),
     "hw/virtio/perf-lib": (
-        "virtio-perf: add the host library",
-        "Policy, host perf events and the broker's protocol. The broker and the\n"
-        "operator's command use the same code, so it has no QEMU in it.",
+        "virtio-perf: add the device's core",
+        "Its queues' logic, its policy and its host perf events. Other programs\n"
+        "use the same code, so it has no QEMU in it.",
     ),
     "qapi": (
         "qapi: add the schema of virtio-perf",
         "A later patch includes it.",
     ),
     "hw include": (
-        "virtio-perf: add the device",
+        "virtio-perf: add the front end",
         "It opens perf events on the vCPU threads for a guest that has no PMU,\n"
         "as far as the operator's policy allows. A later patch builds it.",
     ),

@@ -5,13 +5,14 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from .arch import ARCHES, FOREIGN
-from .steps import locked, run, say
+from .arch import ARCHES, FOREIGN, NATIVE
+from .paths import STORE
+from .steps import locked, run, say, write_if_changed
 
 LIBRARIES = """
     libattr1-dev libbpf-dev libc6-dev libcap-ng-dev libelf-dev libfdt-dev libglib2.0-dev
     libiberty-dev libjson-glib-dev libmicrohttpd-dev libncurses-dev libpfm4-dev libseccomp-dev
-    libsystemd-dev libtraceevent-dev libtracefs-dev pkgconf zlib1g-dev
+    libsystemd-dev libtraceevent-dev libtracefs-dev liburing-dev pkgconf zlib1g-dev
 """.split()
 
 BUILD_TOOLS = f"""
@@ -52,6 +53,21 @@ def install(packages: list[str], what: str) -> None:
             run("apt-get", "clean")
             with INSTALLED.open("a") as record:
                 print(*missing, sep="\n", file=record)
+
+
+def gcc_16() -> Path | None:
+    """The compiler that buildroot.py has fetched, made to use Debian's libraries."""
+    compiler = STORE / f"gcc-16/bin/{NATIVE.gnu}-conda-linux-gnu-gcc"
+    if not compiler.exists():
+        return None
+    # They add a run path to each program, with which a static one crashes.
+    for specs in compiler.parents[1].glob("lib/gcc/*/*/specs"):
+        specs.unlink(missing_ok=True)
+    flags = f"--sysroot=/ -idirafter /usr/include/{NATIVE.triplet} -B/usr/lib/{NATIVE.triplet}"
+    wrapper = Path("/usr/local/bin/gcc-16")
+    write_if_changed(wrapper, f'#!/bin/sh\nexec {compiler} {flags} "$@"\n'.encode())
+    wrapper.chmod(0o755)
+    return wrapper
 
 
 def install_build_tools() -> None:

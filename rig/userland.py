@@ -21,7 +21,7 @@ TOOLS = """
 LIBRARIES = """
     libattr1 libbpf1 libcap-ng0 libelf1t64 libfdt1 libglib2.0-0t64 libjson-glib-1.0-0
     libmicrohttpd12t64 libncursesw6 libpfm4 libseccomp2 libsystemd0 libtraceevent1 libtracefs1
-    zlib1g
+    liburing2 zlib1g
 """.split()
 
 # No maintainer script runs, so these stand in for what they would have done.

@@ -2,7 +2,7 @@
 libbpf = dependency('libbpf', version: '>=1.0')
 
 # clang does not look for <asm/types.h> where Debian keeps it.
-multiarch = run_command(cc.cmd_array(), '-print-multiarch', check: false).stdout().strip()
+multiarch = host_machine.cpu_family() + '-linux-gnu'
 bpf_skeleton = generator(
   find_program('../scripts/bpf-skeleton'),
   output: '@BASENAME@.skel.h',

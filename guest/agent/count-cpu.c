@@ -9,8 +9,7 @@
 #include <unistd.h>
 
 #include "count.h"
-#include "perf-syscall.h"
-#include "ring.h"
+#include "perf/perf.h"
 
 /* Some 1,500 task switches. */
 #define RING_SIZE (256 * 1024)
@@ -91,7 +90,7 @@ static bool open_switches(CountCpu *cpu)
     if (cpu->fd < 0 || ioctl(cpu->fd, PERF_EVENT_IOC_ID, &cpu->id)) {
         return false;
     }
-    cpu->ring = vperf_ring_map_sized(cpu->fd, RING_SIZE);
+    cpu->ring = vperf_ring_map(cpu->fd, RING_SIZE);
     return cpu->ring;
 }
 
@@ -189,9 +188,7 @@ void count_cpu_free(void *opaque)
     if (cpu->ring) {
         vperf_ring_unmap(cpu->ring);
     }
-    if (cpu->fd >= 0) {
-        close(cpu->fd);
-    }
+    vperf_close(&cpu->fd);
     g_free(cpu);
 }
 

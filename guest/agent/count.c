@@ -5,7 +5,7 @@
 #include <tracefs.h>
 
 #include "count.h"
-#include "rings.h"
+#include "symbols/symbols.h"
 
 #define GUEST_MODES (VIRTIO_PERF_EVENT_USER | VIRTIO_PERF_EVENT_KERNEL)
 /* Far more than the common fields of a tracepoint take. */
@@ -25,7 +25,7 @@ typedef struct Count {
 } Count;
 
 /* The two are sent as one. */
-G_STATIC_ASSERT(offsetof(Count, programs) ==
+static_assert(offsetof(Count, programs) ==
                 offsetof(Count, report) + sizeof(VPerfCountReport));
 
 static bool parse_event(const char *text, CountPlan *plan, GError **error)
@@ -42,7 +42,7 @@ static bool parse_event(const char *text, CountPlan *plan, GError **error)
                                     NULL) ||
         !g_ascii_string_to_unsigned(words[2], 10, 0, G_MAXUINT64, &config,
                                     NULL)) {
-        return vperf_agent_fail(error, "the host's list of events is malformed "
+        return vperf_fail_plain(error, "the host's list of events is malformed "
                                 "or too long");
     }
     event = (VPerfEvent) { type, flags, config };
@@ -93,7 +93,7 @@ static bool find_tracepoint(CountPlan *plan, GError **error)
     tep_free(parser);
     free(format);
     return (name && plan->name_offset <= MAX_NAME_OFFSET) ||
-           vperf_agent_fail(error, "the guest has no tracepoint "
+           vperf_fail_plain(error, "the guest has no tracepoint "
                             "sched:sched_switch; mount tracefs there");
 }
 
@@ -154,7 +154,7 @@ static bool open_cpus(Count *count, GError **error)
             g_ptr_array_add(count->cpus, cpu);
             g_array_append_val(count->fds, fd);
         } else if (errno != ENODEV) {
-            return vperf_agent_fail(error, "cannot count on the guest's CPU "
+            return vperf_fail_plain(error, "cannot count on the guest's CPU "
                                     "%d: %s", number, g_strerror(errno));
         }
     }

@@ -1,11 +1,11 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
-/* The service "count": see count-report.h. */
+/* The service "count": see lib/agent/agent.h. */
 #ifndef VPERF_AGENT_COUNT_H
 #define VPERF_AGENT_COUNT_H
 
-#include "agent.h"
-#include "count-report.h"
-#include "event.h"
+#include "agent/agent.h"
+#include "event/event.h"
+#include "service/service.h"
 
 extern const AgentService count_service;
 

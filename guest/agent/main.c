@@ -10,9 +10,9 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "../virtio_perf/agent-uapi.h"
-#include "consent.h"
+#include "service/service.h"
 #include "standard-headers/linux/virtio_perf.h"
+#include "uapi/virtio_perf_agent.h"
 
 #define DEVICE "/dev/" VPERF_AGENT_DEVICE_NAME
 #define STREAMS VIRTIO_PERF_AGENT_STREAMS

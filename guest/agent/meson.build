@@ -1,14 +1,4 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
-libtracefs = dependency('libtracefs', version: '>=1.6', include_type: 'system')
-
-# "virtio-perf trace" records the host with the same code.
-agent_core = declare_dependency(
-  link_with: static_library('agent-core',
-                            files('consent.c', 'session.c', 'trace.c', 'trace-instance.c'),
-                            dependencies: [vperf, libtracefs]),
-  include_directories: include_directories('..'),
-  dependencies: vperf)
-
 consent_directory = get_option('prefix') / get_option('sysconfdir') / 'virtio-perf'
 agent = executable('virtio-perf-agent',
                    files(
@@ -20,7 +10,7 @@ agent = executable('virtio-perf-agent',
                    ),
                    c_args: ['-DVPERF_VERSION="@0@"'.format(meson.project_version()),
                             '-DCONSENT_PATH="@0@"'.format(consent_directory / 'agent.conf')],
-                   dependencies: [agent_core, libtracefs, vperf_symbols],
+                   dependencies: [vperf_services, libtracefs, vperf_symbols],
                    install: true, install_dir: get_option('sbindir'))
 
 configure_file(input: 'virtio-perf-agent.service.in',

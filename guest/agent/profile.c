@@ -1,18 +1,17 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 /*
- * The service behind "virtio-perf record"; see agent-profile.h. The host gets
+ * The service behind "virtio-perf record"; see lib/agent/agent.h. The host gets
  * the names of programs and functions, and no address.
  */
 #include <errno.h>
 #include <string.h>
 #include <sys/ioctl.h>
 
-#include "agent-profile.h"
-#include "host-internal.h"
+#include "agent/agent.h"
+#include "event/event.h"
+#include "host/host.h"
 #include "profile.h"
-#include "rings.h"
-#include "tasks.h"
-#include "tracepoint.h"
+#include "symbols/symbols.h"
 
 #define EVENT_ID VPERF_TRACEFS "/events/virtio_perf_profile/host_sample/id"
 #define RING_SIZE (512 * 1024)
@@ -209,7 +208,7 @@ static bool open_events(Profiler *profiler, GError **error)
     uint64_t id;
 
     if (!vperf_read_number(EVENT_ID, &id)) {
-        return vperf_agent_fail(error, "the agent cannot read " EVENT_ID ": %s;"
+        return vperf_fail_plain(error, "the agent cannot read " EVENT_ID ": %s;"
                                 " it needs tracefs, and a module as new as "
                                 "itself", g_strerror(errno));
     }
@@ -220,7 +219,7 @@ static bool open_events(Profiler *profiler, GError **error)
 
         if (rings_open(profiler->rings, attr, place, -1, RING_SIZE, 0) < 0 &&
             errno != ENODEV) {
-            return vperf_agent_fail(error, "the agent cannot open a perf event:"
+            return vperf_fail_plain(error, "the agent cannot open a perf event:"
                                     " %s; it has to run as root",
                                     g_strerror(errno));
         }

@@ -2,7 +2,7 @@
 #ifndef VPERF_AGENT_PROFILE_SERVICE_H
 #define VPERF_AGENT_PROFILE_SERVICE_H
 
-#include "agent.h"
+#include "service/service.h"
 
 extern const AgentService profile_service;
 

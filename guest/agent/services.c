@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 /* What the host can ask for. */
-#include "agent.h"
 #include "count.h"
+#include "ftrace/ftrace.h"
 #include "profile.h"
-#include "trace.h"
+#include "service/service.h"
 
 const AgentService *const agent_services[] = {
     &count_service,

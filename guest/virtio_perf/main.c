@@ -6,10 +6,10 @@
 #include <linux/virtio_ring.h>
 #include <linux/workqueue.h>
 
-#include "agent.h"
-#include "compat.h"
-#include "host-trace.h"
-#include "pmu.h"
+#include "agent/agent.h"
+#include "cpu/cpu.h"
+#include "pmu/pmu.h"
+#include "trace/trace.h"
 
 static struct virtio_device *bound_device;
 static bool device_seen;
@@ -181,28 +181,21 @@ static struct virtio_driver vperf_driver = {
 
 static int __init vperf_init(void)
 {
-	unsigned int cpu;
-	int err;
+	int err = vperf_cpus_init();
 
-	for_each_possible_cpu(cpu) {
-		INIT_LIST_HEAD(&per_cpu(vperf_cpus, cpu).added);
-		INIT_LIST_HEAD(&per_cpu(vperf_cpus, cpu).unsettled);
-	}
-	vperf_batch_init();
-	err = vperf_nmi_register();
 	if (err)
 		goto exit_sources;
 
 	err = register_virtio_driver(&vperf_driver);
 	if (err)
-		goto unregister_nmi;
+		goto exit_cpus;
 
 	if (!READ_ONCE(device_seen))
 		pr_notice("no device yet: ask the host's operator for a virtio-perf device\n");
 	return 0;
 
-unregister_nmi:
-	vperf_nmi_unregister();
+exit_cpus:
+	vperf_cpus_exit();
 exit_sources:
 	/* The trace events exist before this function runs. */
 	vperf_sources_exit();
@@ -213,11 +206,9 @@ module_init(vperf_init);
 static void __exit vperf_exit(void)
 {
 	unregister_virtio_driver(&vperf_driver);
-	vperf_linger_exit();
 	vperf_pmus_unregister();
-	vperf_batch_exit();
+	vperf_cpus_exit();
 	vperf_sources_exit();
-	vperf_nmi_unregister();
 }
 module_exit(vperf_exit);
 

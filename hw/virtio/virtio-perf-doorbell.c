@@ -9,31 +9,16 @@
  */
 #include "qemu/osdep.h"
 #include "exec/address-spaces.h"
-#include "hw/core/cpu.h"
 #include "hw/virtio/virtio-bus.h"
 #include "qapi/error.h"
 #include "trace.h"
 #include "virtio-perf-internal.h"
 
-void virtio_perf_handle_doorbell(VirtIODevice *vdev, VirtQueue *vq)
-{
-    VirtIOPerf *vperf = container_of(vdev, VirtIOPerf, parent_obj);
-
-    if (current_cpu) {
-        vperf_session_snapshot(vperf->session, current_cpu->cpu_index);
-        return;
-    }
-    for (unsigned vcpu = 0; vcpu < vperf->max_vcpus; vcpu++) {
-        vperf_session_snapshot(vperf->session, vcpu);
-    }
-}
-
-void virtio_perf_doorbell_update(VirtIOPerf *vperf)
+static void update(VirtIOPerf *vperf)
 {
     BusState *bus = qdev_get_parent_bus(DEVICE(vperf));
     uint32_t call = virtio_perf_target_doorbell_call();
-    bool assign = vperf->ioeventfd_started &&
-                  vperf_session_has_kernel_filler(vperf->session);
+    bool assign = vperf->ioeventfd_started && vperf->doorbell_is_wanted;
 
     if (assign == vperf->doorbell_assigned) {
         return;
@@ -41,7 +26,7 @@ void virtio_perf_doorbell_update(VirtIOPerf *vperf)
     trace_virtio_perf_kernel_filler(assign);
     vperf->doorbell_assigned = assign;
     if (call) {
-        vperf_session_set_doorbell_call(vperf->session, assign ? call : 0);
+        vperf_device_set_doorbell(vperf->core, 0, assign ? call : 0);
     } else {
         VIRTIO_BUS_GET_CLASS(bus)->ioeventfd_assign(bus->parent,
                                                     &vperf->doorbell,
@@ -50,17 +35,25 @@ void virtio_perf_doorbell_update(VirtIOPerf *vperf)
     }
 }
 
+void virtio_perf_use_kernel_doorbell(void *opaque, bool use)
+{
+    VirtIOPerf *vperf = opaque;
+
+    vperf->doorbell_is_wanted = use;
+    update(vperf);
+}
+
 int virtio_perf_start_ioeventfd(VirtIODevice *vdev)
 {
     VIRTIO_PERF(vdev)->ioeventfd_started = true;
-    virtio_perf_doorbell_update(VIRTIO_PERF(vdev));
+    update(VIRTIO_PERF(vdev));
     return 0;
 }
 
 void virtio_perf_stop_ioeventfd(VirtIODevice *vdev)
 {
     VIRTIO_PERF(vdev)->ioeventfd_started = false;
-    virtio_perf_doorbell_update(VIRTIO_PERF(vdev));
+    update(VIRTIO_PERF(vdev));
 }
 
 static void set_address(MemoryListener *listener, EventNotifier *notifier,
@@ -69,7 +62,7 @@ static void set_address(MemoryListener *listener, EventNotifier *notifier,
     VirtIOPerf *vperf = container_of(listener, VirtIOPerf, doorbell_listener);
 
     if (notifier == &vperf->doorbell) {
-        vperf_session_set_doorbell(vperf->session, address);
+        vperf_device_set_doorbell(vperf->core, address, 0);
     }
 }
 

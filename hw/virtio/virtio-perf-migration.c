@@ -2,45 +2,40 @@
 /*
  * Virtio performance monitoring device: migration
  *
- * The counter pages are not migrated as RAM: the host's kernel writes them
- * behind the back of dirty tracking. They are part of the session's state,
- * which perf-lib/saved-state.h describes. No request is in flight while the VM
- * is stopped, so the stream has none.
+ * The device's state is one block, which perf-lib/device/migration/ describes.
+ * No request is in flight while the VM is stopped, so the stream has none.
  */
 #include "qemu/osdep.h"
-#include "hw/core/cpu.h"
+#include "migration/misc.h"
 #include "migration/vmstate.h"
 #include "qemu/error-report.h"
 #include "system/runstate.h"
 #include "virtio-perf-internal.h"
 
+static int forget_state(void *opaque)
+{
+    VirtIOPerf *vperf = opaque;
+
+    g_free(vperf->state.bytes);
+    vperf->state = (VPerfState) { 0 };
+    return 0;
+}
+
 static int virtio_perf_pre_save(void *opaque)
 {
     VirtIOPerf *vperf = opaque;
-    size_t size;
 
-    g_free(vperf->saved);
-    vperf->saved = (uint8_t *)vperf_session_save(vperf->session, &size);
-    vperf->saved_size = size;
-    vperf->own_exits = vperf_session_own_exits(vperf->session);
+    forget_state(vperf);
+    vperf->state = vperf_device_save(vperf->core);
     return 0;
 }
 
-static int virtio_perf_pre_load(void *opaque)
+static bool state_size_is_possible(void *opaque, int version_id)
 {
     VirtIOPerf *vperf = opaque;
 
-    g_clear_pointer(&vperf->saved, g_free);
-    vperf->own_exits = (VPerfCodeRange) { 0 };
-    return 0;
-}
-
-static bool saved_size_is_possible(void *opaque, int version_id)
-{
-    VirtIOPerf *vperf = opaque;
-
-    return vperf->saved_size <= vperf_saved_size(VIRTIO_QUEUE_MAX / 2,
-                                                 UINT64_MAX);
+    return vperf->state.size <=
+           vperf_device_max_state_size(VIRTIO_QUEUE_MAX / 2);
 }
 
 /* virtio_load() lets through sizes that the rings' code cannot handle. */
@@ -62,17 +57,12 @@ static bool queue_sizes_are_possible(void *opaque, int version_id)
 static int virtio_perf_post_load(void *opaque, int version_id)
 {
     VirtIOPerf *vperf = opaque;
-    g_autofree void *saved = g_steal_pointer(&vperf->saved);
     g_autoptr(GError) error = NULL;
 
-    virtio_perf_requests_meet_host(vperf);
-    vperf_session_set_own_exits(vperf->session, vperf->own_exits);
-    if (!vperf_session_restore(vperf->session, saved, vperf->saved_size,
-                               &error)) {
+    if (!vperf_device_restore(vperf->core, &vperf->state, &error)) {
         error_report("virtio-perf: %s", error->message);
         return -EINVAL;
     }
-    vperf->has_moved = true;
     return 0;
 }
 
@@ -80,18 +70,17 @@ static bool own_exits_needed(void *opaque)
 {
     VirtIOPerf *vperf = opaque;
 
-    return vperf->own_exits.end;
+    return vperf->state.own_exits.end;
 }
 
-/* Sources of host events are not saved: the driver starts them again. */
 static const VMStateDescription vmstate_own_exits = {
     .name = "virtio-perf-device/own-exits",
     .version_id = 1,
     .minimum_version_id = 1,
     .needed = own_exits_needed,
     .fields = (const VMStateField[]) {
-        VMSTATE_UINT64(own_exits.start, VirtIOPerf),
-        VMSTATE_UINT64(own_exits.end, VirtIOPerf),
+        VMSTATE_UINT64(state.own_exits.start, VirtIOPerf),
+        VMSTATE_UINT64(state.own_exits.end, VirtIOPerf),
         VMSTATE_END_OF_LIST()
     },
 };
@@ -124,13 +113,14 @@ const VMStateDescription vmstate_virtio_perf_device = {
     .version_id = 1,
     .minimum_version_id = 1,
     .pre_save = virtio_perf_pre_save,
-    .pre_load = virtio_perf_pre_load,
+    .pre_load = forget_state,
     .post_load = virtio_perf_post_load,
     .fields = (const VMStateField[]) {
         VMSTATE_VALIDATE("queue sizes are possible", queue_sizes_are_possible),
-        VMSTATE_UINT32(saved_size, VirtIOPerf),
-        VMSTATE_VALIDATE("saved_size is possible", saved_size_is_possible),
-        VMSTATE_VBUFFER_ALLOC_UINT32(saved, VirtIOPerf, 0, NULL, saved_size),
+        VMSTATE_UINT32(state.size, VirtIOPerf),
+        VMSTATE_VALIDATE("saved_size is possible", state_size_is_possible),
+        VMSTATE_VBUFFER_ALLOC_UINT32(state.bytes, VirtIOPerf, 0, NULL,
+                                     state.size),
         VMSTATE_END_OF_LIST()
     },
     .subsections = (const VMStateDescription * const []) {
@@ -158,50 +148,35 @@ const VMStateDescription vmstate_virtio_perf = {
     },
 };
 
-static void arrive_on_vcpu(CPUState *cpu, run_on_cpu_data data)
-{
-    VirtIOPerf *vperf = virtio_perf_find();
-
-    if (vperf) {
-        vperf_session_try_kicks(vperf->session, cpu->cpu_index);
-    }
-}
-
-/* Not at load time: the interrupt controller's state may come after ours. */
-static void arrive(VirtIOPerf *vperf)
-{
-    CPUState *cpu;
-
-    CPU_FOREACH(cpu) {
-        async_run_on_cpu(cpu, arrive_on_vcpu, RUN_ON_CPU_NULL);
-    }
-    virtio_notify_config(VIRTIO_DEVICE(vperf));
-}
-
 static void vm_state_changed(void *opaque, bool running, RunState state)
 {
     VirtIOPerf *vperf = opaque;
 
-    if (!running) {
-        virtio_perf_requests_settle(vperf);
-        return;
+    if (running) {
+        forget_state(vperf);
     }
-    g_clear_pointer(&vperf->saved, g_free);
-    if (vperf->has_moved) {
-        vperf->has_moved = false;
-        arrive(vperf);
+    vperf_device_set_running(vperf->core, running);
+}
+
+static int migration_changed(NotifierWithReturn *notifier,
+                             MigrationEvent *event, Error **errp)
+{
+    if (event->type == MIG_EVENT_PRECOPY_DONE) {
+        vperf_device_end_streams(container_of(notifier, VirtIOPerf,
+                                              migration)->core);
     }
-    virtio_perf_requests_resume(vperf);
-    virtio_perf_samples_resume(vperf);
+    return 0;
 }
 
 void virtio_perf_migration_init(VirtIOPerf *vperf)
 {
     vperf->vm_state = qemu_add_vm_change_state_handler(vm_state_changed, vperf);
+    migration_add_notifier(&vperf->migration, migration_changed);
 }
 
 void virtio_perf_migration_cleanup(VirtIOPerf *vperf)
 {
+    migration_remove_notifier(&vperf->migration);
     qemu_del_vm_change_state_handler(vperf->vm_state);
-    g_clear_pointer(&vperf->saved, g_free);
+    forget_state(vperf);
 }

@@ -41,7 +41,7 @@ static void virtio_perf_pci_realize(VirtIOPCIProxy *proxy, Error **errp)
 
     size = VPERF_PAGES_SIZE(dev->vdev.max_vcpus);
     memory_region_init_ram_ptr(&dev->pages, OBJECT(dev), "virtio-perf", size,
-                               vperf_session_pages(dev->vdev.session));
+                               vperf_device_pages(dev->vdev.core));
     memory_region_set_readonly(&dev->pages, true);
     /* As a subregion it would hold its own owner, and never be freed. */
     memory_region_init_alias(&dev->pages_bar, OBJECT(dev), "virtio-perf-bar",

@@ -1,62 +1,90 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
-/* Virtio performance monitoring device: its queues, their sizes and handlers */
+/* Virtio performance monitoring device: its virtqueues */
 #include "qemu/osdep.h"
+#include "qemu/iov.h"
 #include "virtio-perf-internal.h"
 
-/* Requests are served one at a time. */
-#define REQUESTQ_SIZE 16
-#define DOORBELL_SIZE 2
-/* 10 ms of samples at the default rate, for a guest with interrupts off. */
-#define EVENTQ_SIZE 256
-/* Two descriptors for each request of a batch. */
-#define CPUQ_SIZE 32
-/* One call of the agent, with a descriptor for each page of its data. */
-#define CALLQ_SIZE 128
-#define NOTICEQ_SIZE 2
+typedef struct Element {
+    VirtQueueElement elem;
+    VPerfBuffer buffer;
+} Element;
 
-typedef struct QueueKind {
-    int size;
-    VirtIOHandleOutput handler;
-} QueueKind;
-
-static unsigned count_queues(const VirtIOPerf *vperf)
+static bool driver_is_ready(const VirtIODevice *vdev)
 {
-    return VIRTIO_PERF_VQ_AGENT_NOTICE(vperf->max_vcpus) + 1;
+    return vdev->status & VIRTIO_CONFIG_S_DRIVER_OK;
 }
 
-static QueueKind queue_kind(const VirtIOPerf *vperf, unsigned index)
+static VPerfSegments segments(struct iovec *iov, unsigned count)
 {
-    if (index == VIRTIO_PERF_VQ_REQUEST) {
-        return (QueueKind) { REQUESTQ_SIZE, virtio_perf_handle_requestq };
+    return (VPerfSegments) { iov, count, count ? iov_size(iov, count) : 0 };
+}
+
+VPerfBuffer *virtio_perf_pop(void *opaque, unsigned queue)
+{
+    Element *it = !driver_is_ready(opaque) ? NULL :
+                  virtqueue_pop(virtio_get_queue(opaque, queue), sizeof(*it));
+
+    if (!it) {
+        return NULL;
     }
-    if (index == VIRTIO_PERF_VQ_DOORBELL) {
-        return (QueueKind) { DOORBELL_SIZE, virtio_perf_handle_doorbell };
+    it->buffer.readable = segments(it->elem.out_sg, it->elem.out_num);
+    it->buffer.writable = segments(it->elem.in_sg, it->elem.in_num);
+    return &it->buffer;
+}
+
+void virtio_perf_push(void *opaque, unsigned queue, VPerfBuffer *buffer,
+                      size_t written)
+{
+    g_autofree Element *it = container_of(buffer, Element, buffer);
+
+    virtqueue_push(virtio_get_queue(opaque, queue), &it->elem, written);
+}
+
+void virtio_perf_drop(void *opaque, unsigned queue, VPerfBuffer *buffer,
+                      const char *flaw)
+{
+    g_autofree Element *it = container_of(buffer, Element, buffer);
+
+    if (flaw) {
+        virtio_error(opaque, "virtio-perf: %s", flaw);
     }
-    if (index == VIRTIO_PERF_VQ_AGENT_CALL(vperf->max_vcpus)) {
-        return (QueueKind) { CALLQ_SIZE, virtio_perf_handle_callq };
-    }
-    if (index == VIRTIO_PERF_VQ_AGENT_NOTICE(vperf->max_vcpus)) {
-        return (QueueKind) { NOTICEQ_SIZE, virtio_perf_handle_noticeq };
-    }
-    if (index == VIRTIO_PERF_VQ_EVENT(virtio_perf_queue_pair(index))) {
-        return (QueueKind) { EVENTQ_SIZE, virtio_perf_handle_eventq };
-    }
-    return (QueueKind) { CPUQ_SIZE, virtio_perf_handle_cpuq };
+    virtqueue_detach_element(virtio_get_queue(opaque, queue), &it->elem, 0);
+}
+
+bool virtio_perf_has_buffer(void *opaque, unsigned queue)
+{
+    return driver_is_ready(opaque) &&
+           !virtio_queue_empty(virtio_get_queue(opaque, queue));
+}
+
+void virtio_perf_interrupt(void *opaque, unsigned queue)
+{
+    virtio_notify(opaque, virtio_get_queue(opaque, queue));
+}
+
+unsigned virtio_perf_current_vcpu(void)
+{
+    return current_cpu ? current_cpu->cpu_index : VIRTIO_PERF_NO_VCPU;
+}
+
+static void handle_queue(VirtIODevice *vdev, VirtQueue *vq)
+{
+    vperf_device_notify(container_of(vdev, VirtIOPerf, parent_obj)->core,
+                        virtio_get_queue_index(vq), virtio_perf_current_vcpu());
 }
 
 void virtio_perf_queues_init(VirtIOPerf *vperf)
 {
-    for (unsigned index = 0; index < count_queues(vperf); index++) {
-        QueueKind kind = queue_kind(vperf, index);
-
-        virtio_add_queue(VIRTIO_DEVICE(vperf), kind.size, kind.handler);
+    for (unsigned i = 0; vperf_device_queue_size(vperf->core, i); i++) {
+        virtio_add_queue(VIRTIO_DEVICE(vperf),
+                         vperf_device_queue_size(vperf->core, i), handle_queue);
     }
 }
 
 void virtio_perf_queues_cleanup(VirtIOPerf *vperf)
 {
-    for (unsigned index = 0; index < count_queues(vperf); index++) {
-        virtio_del_queue(VIRTIO_DEVICE(vperf), index);
+    for (unsigned i = 0; vperf_device_queue_size(vperf->core, i); i++) {
+        virtio_del_queue(VIRTIO_DEVICE(vperf), i);
     }
 }
 
@@ -69,11 +97,11 @@ void virtio_perf_limit_queues(VirtIOPerf *vperf)
 {
     VirtIODevice *vdev = VIRTIO_DEVICE(vperf);
 
-    for (unsigned index = 0; index < count_queues(vperf); index++) {
-        if (!virtio_queue_get_desc_addr(vdev, index)) {
-            virtio_queue_set_num(vdev, index,
-                                 MIN(queue_kind(vperf, index).size,
-                                     virtio_queue_get_num(vdev, index)));
+    for (unsigned i = 0; vperf_device_queue_size(vperf->core, i); i++) {
+        if (!virtio_queue_get_desc_addr(vdev, i)) {
+            virtio_queue_set_num(vdev, i,
+                                 MIN(vperf_device_queue_size(vperf->core, i),
+                                     virtio_queue_get_num(vdev, i)));
         }
     }
 }

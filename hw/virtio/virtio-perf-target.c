@@ -49,11 +49,6 @@ void virtio_perf_target_hide_pmu(void)
     }
 }
 
-bool virtio_perf_target_has_nmi(void)
-{
-    return true;
-}
-
 uint32_t virtio_perf_target_doorbell_call(void)
 {
     return 0;
@@ -70,23 +65,30 @@ char *virtio_perf_target_model(void)
                            object_property_get_int(cpu, "model", &error_abort));
 }
 
-VirtIOPerfCpuState virtio_perf_target_state(CPUState *cpu)
+static VPerfVcpuState vcpu_state(void *opaque)
 {
+    CPUState *cpu = current_cpu;
 #ifdef CONFIG_KVM
     struct kvm_regs regs;
 
     if (kvm_enabled() && !kvm_vcpu_ioctl(cpu, KVM_GET_REGS, &regs)) {
-        return (VirtIOPerfCpuState) { regs.rip, !(regs.rflags & IF_MASK) };
+        return (VPerfVcpuState) { regs.rip, !(regs.rflags & IF_MASK) };
     }
 #endif
-    return (VirtIOPerfCpuState) {
+    return (VPerfVcpuState) {
         cpu->cc->get_pc(cpu), !(X86_CPU(cpu)->env.eflags & IF_MASK)
     };
 }
 
-void virtio_perf_target_send_nmi(CPUState *cpu)
+static void send_nmi(void *opaque)
 {
-    cpu_interrupt(cpu, CPU_INTERRUPT_NMI);
+    cpu_interrupt(current_cpu, CPU_INTERRUPT_NMI);
+}
+
+void virtio_perf_target_complete(VPerfFrontend *frontend)
+{
+    frontend->vcpu_state = vcpu_state;
+    frontend->send_nmi = send_nmi;
 }
 
 #else
@@ -105,11 +107,6 @@ void virtio_perf_target_hide_pmu(void)
 {
 }
 
-bool virtio_perf_target_has_nmi(void)
-{
-    return false;
-}
-
 /* A fast 64-bit call in SMCCC's range for the platform's maker. */
 uint32_t virtio_perf_target_doorbell_call(void)
 {
@@ -121,8 +118,9 @@ char *virtio_perf_target_model(void)
     return NULL;
 }
 
-VirtIOPerfCpuState virtio_perf_target_state(CPUState *cpu)
+static VPerfVcpuState vcpu_state(void *opaque)
 {
+    CPUState *cpu = current_cpu;
 #ifdef CONFIG_KVM
     uint64_t pc;
 
@@ -130,15 +128,15 @@ VirtIOPerfCpuState virtio_perf_target_state(CPUState *cpu)
         !kvm_get_one_reg(cpu, KVM_REG_ARM64 | KVM_REG_SIZE_U64 |
                          KVM_REG_ARM_CORE | KVM_REG_ARM_CORE_REG(regs.pc),
                          &pc)) {
-        return (VirtIOPerfCpuState) { .ip = pc };
+        return (VPerfVcpuState) { .ip = pc };
     }
 #endif
-    return (VirtIOPerfCpuState) { .ip = cpu->cc->get_pc(cpu) };
+    return (VPerfVcpuState) { .ip = cpu->cc->get_pc(cpu) };
 }
 
-void virtio_perf_target_send_nmi(CPUState *cpu)
+void virtio_perf_target_complete(VPerfFrontend *frontend)
 {
-    g_assert_not_reached();
+    frontend->vcpu_state = vcpu_state;
 }
 
 #endif

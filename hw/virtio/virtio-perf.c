@@ -2,31 +2,26 @@
 /*
  * Virtio performance monitoring device
  *
- * The counters themselves are in perf-lib/, which knows nothing of QEMU.
+ * The device itself is in perf-lib/device/, which knows nothing of QEMU. The
+ * virtio-perf*.c files are its front end.
  */
 #include "qemu/osdep.h"
 #include "block/thread-pool.h"
 #include "hw/boards.h"
-#include "hw/core/cpu.h"
 #include "hw/qdev-properties.h"
 #include "qapi/error.h"
+#include "qapi/qapi-types-virtio-perf.h"
 #include "qemu/error-report.h"
-#include "qemu/lockable.h"
 #include "qemu/main-loop.h"
+#include "qemu/uuid.h"
 #include "system/kvm.h"
 #include "system/qtest.h"
-#include "perf-lib/broker-client.h"
-#include "virtio-perf-control.h"
+#include "system/runstate.h"
+#include "system/system.h"
+#include "perf-lib/broker/broker.h"
 #include "virtio-perf-internal.h"
 
 #define MAX_VCPUS ((VIRTIO_QUEUE_MAX - VIRTIO_PERF_VQ_AGENT_NOTICE(0) - 1) / 2)
-
-static VirtIOPerf *the_device;
-
-VirtIOPerf *virtio_perf_find(void)
-{
-    return qatomic_rcu_read(&the_device);
-}
 
 /* "-cpu host" alone brings a PMU too, which the operator may not know. */
 static bool native_pmu_is_requested(void)
@@ -37,7 +32,7 @@ static bool native_pmu_is_requested(void)
            object_property_get_bool(cpu, "pmu", NULL);
 }
 
-VirtioPerfNativePmu virtio_perf_native_pmu(void)
+static VirtioPerfNativePmu native_pmu_state(void)
 {
     if (!virtio_perf_target_has_native_pmu()) {
         return VIRTIO_PERF_NATIVE_PMU_OFF;
@@ -49,59 +44,67 @@ VirtioPerfNativePmu virtio_perf_native_pmu(void)
            VIRTIO_PERF_NATIVE_PMU_IMPLIED : VIRTIO_PERF_NATIVE_PMU_UNTIL_RESET;
 }
 
-typedef struct PolicyChange {
-    VPerfSession *session;
-    const char *path;
-    GError **error;
-} PolicyChange;
-
-/* On a worker, since it waits for the file and for the request in flight. */
-static int change_policy(void *opaque)
+static VirtioPerfDriverState driver_state(const VirtIODevice *vdev)
 {
-    PolicyChange *change = opaque;
-    VPerfPolicy *policy = vperf_policy_load(change->path, change->error);
-
-    if (!policy) {
-        return -EINVAL;
+    if (vdev->broken) {
+        return VIRTIO_PERF_DRIVER_STATE_BROKEN;
     }
-    vperf_session_set_policy(change->session, policy);
-    return 0;
+    if (vdev->status & VIRTIO_CONFIG_S_FAILED) {
+        return VIRTIO_PERF_DRIVER_STATE_FAILED;
+    }
+    return vdev->status & VIRTIO_CONFIG_S_DRIVER_OK ?
+           VIRTIO_PERF_DRIVER_STATE_READY : VIRTIO_PERF_DRIVER_STATE_ABSENT;
 }
 
-bool coroutine_fn virtio_perf_load_policy(VirtIOPerf *vperf, const char *path,
-                                          Error **errp)
+static void describe(void *opaque, const char **driver, const char **native_pmu)
 {
-    /* It may be unplugged while this waits. */
-    g_autoptr(Object) owner = object_ref(OBJECT(vperf)->parent);
-    g_autoptr(GError) error = NULL;
-    PolicyChange change = { .session = vperf->session, .error = &error };
-
-    QEMU_LOCK_GUARD(&vperf->policy_lock);
-    change.path = path ?: vperf->policy_path;
-    if (thread_pool_submit_co(change_policy, &change) < 0) {
-        error_setg(errp, "%s", error->message);
-        return false;
-    }
-    if (path) {
-        g_free(vperf->policy_path);
-        vperf->policy_path = g_strdup(path);
-    }
-    if (DEVICE(owner)->realized) {
-        virtio_notify_config(VIRTIO_DEVICE(vperf));
-    }
-    return true;
+    *driver = VirtioPerfDriverState_str(driver_state(opaque));
+    *native_pmu = VirtioPerfNativePmu_str(native_pmu_state());
 }
+
+static void config_changed(void *opaque)
+{
+    virtio_notify_config(opaque);
+}
+
+static bool is_running(void *opaque)
+{
+    return runstate_is_running();
+}
+
+static void run_in_worker(int (*work)(void *job),
+                          void (*done)(void *job, int result), void *job)
+{
+    thread_pool_submit_aio(work, job, done, job);
+}
+
+static void log_for_operator(const char *message)
+{
+    warn_report("virtio-perf: %s", message);
+}
+
+static VPerfFrontend frontend = {
+    .pop = virtio_perf_pop,
+    .push = virtio_perf_push,
+    .drop = virtio_perf_drop,
+    .has_buffer = virtio_perf_has_buffer,
+    .interrupt = virtio_perf_interrupt,
+    .config_changed = config_changed,
+    .is_running = is_running,
+    .find_threads = virtio_perf_find_threads,
+    .wake_vcpu = virtio_perf_wake_vcpu,
+    .use_kernel_doorbell = virtio_perf_use_kernel_doorbell,
+    .describe = describe,
+    .run_in_worker = run_in_worker,
+    .log = log_for_operator,
+};
 
 static void virtio_perf_get_config(VirtIODevice *vdev, uint8_t *data)
 {
-    VirtIOPerf *vperf = VIRTIO_PERF(vdev);
-    g_auto(VPerfStatus) status = { 0 };
-    struct virtio_perf_config config;
+    struct virtio_perf_config config =
+        vperf_device_config(VIRTIO_PERF(vdev)->core,
+                            virtio_perf_current_vcpu());
 
-    vperf_session_get_status(vperf->session, &status);
-    config.max_vcpus = vperf->max_vcpus;
-    config.vcpu = current_cpu ? current_cpu->cpu_index : VIRTIO_PERF_NO_VCPU;
-    config.throttled_requests = status.totals.throttled_requests;
     /* data has what was last read, and no change comes with a notification. */
     vdev->generation += memcmp(data, &config, sizeof(config)) != 0;
     memcpy(data, &config, sizeof(config));
@@ -110,88 +113,67 @@ static void virtio_perf_get_config(VirtIODevice *vdev, uint8_t *data)
 static uint64_t virtio_perf_get_features(VirtIODevice *vdev, uint64_t features,
                                          Error **errp)
 {
-    virtio_add_feature(&features, VIRTIO_PERF_F_AGENT);
-    virtio_add_feature(&features, VIRTIO_PERF_F_TRACE);
-    virtio_add_feature(&features, VIRTIO_PERF_F_CLOCK);
-    virtio_add_feature(&features, VIRTIO_PERF_F_BATCH);
-    virtio_add_feature(&features, VIRTIO_PERF_F_PROFILE);
-    virtio_add_feature(&features, VIRTIO_PERF_F_FIT);
-    if (virtio_perf_target_has_nmi()) {
-        virtio_add_feature(&features, VIRTIO_PERF_F_NMI);
-    }
-    return features;
+    return features | vperf_device_offered_features(VIRTIO_PERF(vdev)->core);
 }
 
 static void virtio_perf_set_features(VirtIODevice *vdev, uint64_t features)
 {
-    vperf_session_set_features(VIRTIO_PERF(vdev)->session, features);
+    vperf_device_set_features(VIRTIO_PERF(vdev)->core, features);
 }
 
 static int virtio_perf_validate_features(VirtIODevice *vdev)
 {
-    if (virtio_vdev_has_feature(vdev, VIRTIO_PERF_F_TRACE) &&
-        !virtio_vdev_has_feature(vdev, VIRTIO_PERF_F_CLOCK)) {
+    VirtIOPerf *vperf = VIRTIO_PERF(vdev);
+
+    if (!vperf_device_set_features(vperf->core, vdev->guest_features)) {
         return -EINVAL;
     }
-    virtio_perf_limit_queues(VIRTIO_PERF(vdev));
+    virtio_perf_limit_queues(vperf);
     return 0;
 }
 
 static void virtio_perf_reset(VirtIODevice *vdev)
 {
-    VirtIOPerf *vperf = VIRTIO_PERF(vdev);
-
-    virtio_perf_agent_reset(vperf);
-    virtio_perf_requests_reset(vperf);
-    vperf_session_reset(vperf->session);
-    virtio_perf_trace_reset(vperf);
+    vperf_device_reset(VIRTIO_PERF(vdev)->core);
 }
 
 static void virtio_perf_queue_reset(VirtIODevice *vdev, uint32_t index)
 {
-    if (index == VIRTIO_PERF_VQ_REQUEST) {
-        virtio_perf_requests_reset(VIRTIO_PERF(vdev));
-    }
+    vperf_device_reset_queue(VIRTIO_PERF(vdev)->core, index);
 }
 
-static void log_for_operator(void *opaque, const char *message)
+static bool create_core(VirtIOPerf *vperf, Error **errp)
 {
-    warn_report("virtio-perf: %s", message);
-}
-
-static bool create_session(VirtIOPerf *vperf, Error **errp)
-{
-    g_autofree char *model = virtio_perf_target_model();
     const char *broker = vperf->broker_path ?: VPERF_BROKER_SOCKET;
-    VPerfSessionConfig config = {
+    g_autoptr(GError) error = NULL;
+
+    vperf->guest_model = virtio_perf_target_model();
+    vperf->uuid = qemu_uuid_set ? qemu_uuid_unparse_strdup(&qemu_uuid) : NULL;
+    vperf->core = vperf_device_new(&(VPerfConfig) {
+        .frontend = &frontend,
+        .opaque = vperf,
         .max_vcpus = vperf->max_vcpus,
         /* Under qtest no emulator runs whose work could pass for a guest's. */
         .kvm = kvm_enabled() || qtest_enabled(),
-        .ioeventfd = kvm_enabled(),
+        .has_kernel_doorbell = kvm_enabled(),
         .native_pmu_is_requested = native_pmu_is_requested(),
-        .guest_model = model,
-        .broker_path = *broker ? broker : NULL,
         .sample_signal = kvm_enabled() ? SIG_IPI : 0,
-        .log = log_for_operator,
-    };
-    g_autoptr(GError) error = NULL;
-    VPerfPolicy *policy = vperf_policy_load(vperf->policy_path, &error);
-
-    if (policy) {
-        vperf->session = vperf_session_new(&config, policy, &error);
-    }
-    if (!vperf->session) {
+        .name = qemu_name,
+        .uuid = vperf->uuid,
+        .guest_model = vperf->guest_model,
+        .broker_path = *broker ? broker : NULL,
+    }, vperf->policy_path, &error);
+    if (error) {
         error_setg(errp, "%s", error->message);
-        return false;
     }
-    return true;
+    return vperf->core;
 }
 
 static void virtio_perf_realize(DeviceState *dev, Error **errp)
 {
     VirtIOPerf *vperf = VIRTIO_PERF(dev);
 
-    if (the_device) {
+    if (virtio_perf_find()) {
         error_setg(errp, "a VM can have only one virtio-perf device");
         return;
     }
@@ -207,48 +189,41 @@ static void virtio_perf_realize(DeviceState *dev, Error **errp)
         error_append_hint(errp, "Lower maxcpus in -smp.\n");
         return;
     }
-    if (!create_session(vperf, errp)) {
+    if (!virtio_perf_doorbell_init(vperf, errp)) {
         return;
     }
-    if (!virtio_perf_doorbell_init(vperf, errp)) {
+    if (!create_core(vperf, errp)) {
+        virtio_perf_doorbell_cleanup(vperf);
         return;
     }
 
     virtio_init(VIRTIO_DEVICE(dev), VIRTIO_ID_PERF,
                 sizeof(struct virtio_perf_config));
-    qemu_co_mutex_init(&vperf->policy_lock);
     virtio_perf_queues_init(vperf);
-    virtio_perf_agent_init(vperf);
-    virtio_perf_requests_init(vperf);
-    virtio_perf_trace_init(vperf);
-    virtio_perf_samples_init(vperf);
     virtio_perf_migration_init(vperf);
-    qatomic_rcu_set(&the_device, vperf);
-    virtio_perf_control_start();
+    virtio_perf_vcpus_init(vperf);
 }
 
 static void virtio_perf_unrealize(DeviceState *dev)
 {
-    VirtIODevice *vdev = VIRTIO_DEVICE(dev);
     VirtIOPerf *vperf = VIRTIO_PERF(dev);
 
-    virtio_perf_control_stop();
-    qatomic_set(&the_device, NULL);
-    virtio_perf_reset(vdev);
-    virtio_perf_agent_cleanup(vperf);
-    virtio_perf_samples_cleanup(vperf);
-    virtio_perf_trace_cleanup(vperf);
-    virtio_perf_requests_cleanup(vperf);
+    vperf_device_unplug(vperf->core);
+    virtio_perf_vcpus_cleanup(vperf);
     virtio_perf_doorbell_cleanup(vperf);
     virtio_perf_migration_cleanup(vperf);
     virtio_perf_queues_cleanup(vperf);
-    virtio_cleanup(vdev);
+    virtio_cleanup(VIRTIO_DEVICE(dev));
 }
 
 /* The pages must outlive the last user of the transport's memory region. */
 static void virtio_perf_finalize(Object *obj)
 {
-    g_clear_pointer(&VIRTIO_PERF(obj)->session, vperf_session_free);
+    VirtIOPerf *vperf = VIRTIO_PERF(obj);
+
+    g_clear_pointer(&vperf->core, vperf_device_free);
+    g_free(vperf->guest_model);
+    g_free(vperf->uuid);
 }
 
 static const Property virtio_perf_properties[] = {
@@ -261,6 +236,7 @@ static void virtio_perf_class_init(ObjectClass *klass, void *data)
     DeviceClass *dc = DEVICE_CLASS(klass);
     VirtioDeviceClass *vdc = VIRTIO_DEVICE_CLASS(klass);
 
+    virtio_perf_target_complete(&frontend);
     device_class_set_props(dc, virtio_perf_properties);
     /* Only PCI has the shared memory and an interrupt for each vCPU. */
     dc->user_creatable = false;

@@ -11,7 +11,6 @@
 #ifndef RIG_CHANNEL_H
 #define RIG_CHANNEL_H
 
-#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <sys/un.h>

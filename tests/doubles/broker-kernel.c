@@ -7,7 +7,7 @@
 
 #include "broker-kernel.h"
 #include "filler.h"
-#include "host-internal.h"
+#include "host/host.h"
 
 struct FillerVm {
     unsigned vcpus;

@@ -6,7 +6,7 @@
 #ifndef TESTS_BROKER_KERNEL_H
 #define TESTS_BROKER_KERNEL_H
 
-#include "host.h"
+#include "host/host.h"
 
 #define DOUBLE_CORE_TYPES 2
 #define DOUBLE_SLOTS 5

@@ -4,7 +4,6 @@
 #define TESTS_HOST_PMU_GROUPS_H
 
 #include <linux/perf_event.h>
-#include <stdbool.h>
 #include <stdint.h>
 
 #define PMU_MAX_COUNTERS 32

@@ -37,7 +37,6 @@
 #include <limits.h>
 #include <linux/perf_event.h>
 #include <stdarg.h>
-#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>

@@ -16,3 +16,6 @@ install_subdir('core-types', install_dir: doubles_dir, install_tag: 'tests')
 
 broker_on_double = [broker_core, files('broker-kernel.c')]
 broker_on_double_includes = [broker_includes, include_directories('.')]
+
+frontend_double = declare_dependency(sources: files('frontend.c'), include_directories: '.',
+                                     dependencies: dependency('json-glib-1.0'))

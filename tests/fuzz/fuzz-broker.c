@@ -12,7 +12,7 @@
 #include "ceiling.h"
 #include "client.h"
 #include "fuzz.h"
-#include "policy.h"
+#include "policy/policy.h"
 
 typedef struct Message {
     uint8_t pass_descriptor;    /* the one from the latest reply */

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "fuzz.h"
-#include "policy-internal.h"
+#include "policy/internal.h"
 
 #define HOST_MODEL "GenuineIntel-6-8F"
 

@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "fuzz.h"
-#include "joiner.h"
+#include "profile/joiner.h"
 
 #define SAMPLES 8
 

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 /*
- * Any conversation of a guest with a session, while the host changes under it.
+ * Any conversation of a guest with the device, while the host changes under it.
  *
  * An input is one byte for the number of core types, then steps. A step is a
  * Step and one byte of argument. A request follows its step as a length and
@@ -8,11 +8,13 @@
  */
 #include <fcntl.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
+#include "device/migration/migration.h"
+#include "frontend.h"
 #include "fuzz.h"
-#include "policy-internal.h"
-#include "session.h"
+#include "policy/internal.h"
 
 #define VCPUS 3
 #define SLOTS 3
@@ -46,13 +48,13 @@ static const char *const policies[] = {
     "[events]\nallow = cycles\n[limits]\nhost-reserve = 64\n",
 };
 
+static char *policy_paths[G_N_ELEMENTS(policies)];
+
 static struct {
-    VPerfSession *session;
-    const VPerfPolicy *policy;
+    TestVm *vm;
+    VPerfPolicy *policy;
     unsigned core_types;
     int opens_until_failure;        /* never, unless positive */
-    unsigned room;
-    bool unplugged[VCPUS];
     GArray *descriptors;            /* all that were ever opened */
 } fuzz;
 
@@ -139,6 +141,12 @@ int LLVMFuzzerInitialize(int *argc, char ***argv)
                 error->message);
         exit(EXIT_SUCCESS);
     }
+    for (unsigned i = 0; i < G_N_ELEMENTS(policies); i++) {
+        int fd = memfd_create("policy", MFD_CLOEXEC);
+
+        g_assert_cmpint(write(fd, policies[i], strlen(policies[i])), >, 0);
+        policy_paths[i] = g_strdup_printf("/proc/self/fd/%d", fd);
+    }
     return 0;
 }
 
@@ -164,16 +172,14 @@ static struct virtio_perf_request take_request(Input *input)
     return request;
 }
 
-static VPerfPolicy *choose_policy(unsigned choice)
+/* The test goes by a copy of its own. */
+static const char *choose_policy(unsigned choice)
 {
-    const char *text = policies[choice % G_N_ELEMENTS(policies)];
-    g_autoptr(GError) error = NULL;
-    VPerfPolicy *policy = vperf_policy_parse("/secret/policy", text,
-                                             strlen(text), MODEL, &error);
+    const char *path = policy_paths[choice % G_N_ELEMENTS(policies)];
 
-    g_assert_no_error(error);
-    fuzz.policy = policy;
-    return policy;
+    vperf_policy_free(fuzz.policy);
+    fuzz.policy = vperf_policy_load(path, NULL);
+    return path;
 }
 
 static void check_refusal(const struct virtio_perf_response *response)
@@ -182,7 +188,7 @@ static void check_refusal(const struct virtio_perf_response *response)
 
     g_assert_cmpuint(response->status, <=, VIRTIO_PERF_S_LIMIT);
     g_assert_true(length > 0 && length < sizeof(response->reason));
-    g_assert_null(strstr(response->reason, "secret"));
+    g_assert_null(strstr(response->reason, "/proc/"));
     for (size_t i = length; i < sizeof(response->reason); i++) {
         g_assert_false(response->reason[i]);
     }
@@ -190,14 +196,16 @@ static void check_refusal(const struct virtio_perf_response *response)
 
 static void check_within_limits(const VPerfEvent *event)
 {
-    g_auto(VPerfStatus) status = { 0 };
+    g_autoptr(JsonObject) status = test_vm_status(fuzz.vm);
+    const VPerfLimits *limits = vperf_policy_limits(fuzz.policy);
+    JsonArray *events = json_object_get_array_member(status, "events");
 
-    vperf_session_get_status(fuzz.session, &status);
-    g_assert_cmpuint(status.n_counters, <=, status.limits.counters);
-    g_assert_cmpuint(status.descriptors, <=, status.limits.descriptors);
+    g_assert_cmpuint(json_array_get_length(events), <=, limits->counters);
+    g_assert_cmpuint(json_object_get_int_member(status, "descriptors"), <=,
+                     limits->descriptors);
     if (event->flags & VIRTIO_PERF_EVENT_SAMPLING) {
-        g_assert_cmpuint(status.locked_memory_kib, <=,
-                         status.limits.locked_memory_kib);
+        g_assert_cmpuint(json_object_get_int_member(status, "locked-memory"),
+                         <=, limits->locked_memory_kib * 1024ULL);
     }
 }
 
@@ -205,11 +213,11 @@ static void send_request(Input *input, uint8_t size_change)
 {
     struct virtio_perf_request request = take_request(input);
     uint8_t size = sizeof(request) + size_change;
+    uint8_t bytes[UINT8_MAX] = { 0 };
     struct virtio_perf_response response;
 
-    memset(&response, 0xff, sizeof(response));
-    g_assert_cmpint(vperf_session_admit(fuzz.session), >=, 0);
-    vperf_session_request(fuzz.session, &request, size, &response);
+    memcpy(bytes, &request, sizeof(request));
+    response = test_vm_request(fuzz.vm, bytes, size);
     g_assert_true(!size_change || response.status == VIRTIO_PERF_S_INVALID);
     g_assert_cmpuint(response.reserved, ==, 0);
     if (response.status != VIRTIO_PERF_S_OK) {
@@ -222,33 +230,17 @@ static void send_request(Input *input, uint8_t size_change)
 
 static void send_cpu_request(Input *input, unsigned pair)
 {
-    struct virtio_perf_request request = take_request(input);
-    uint32_t status = vperf_session_cpu_request(fuzz.session, pair, &request,
-                                                sizeof(request));
-
-    g_assert_cmpuint(status, <=, VIRTIO_PERF_S_LIMIT);
-    g_assert_true(status != VIRTIO_PERF_S_OK ||
-                  vperf_session_pair_vcpu(fuzz.session, pair) >= 0);
+    g_assert_cmpuint(test_vm_cpu_request(fuzz.vm, pair % VCPUS,
+                                         take_request(input)), <=,
+                     VIRTIO_PERF_S_LIMIT);
 }
 
-static bool deliver(void *opaque, unsigned pair,
-                    struct virtio_perf_sample *sample)
+static void check_sample(TestVm *vm, const struct virtio_perf_sample *sample)
 {
-    g_assert_cmpuint(pair, <, VCPUS);
     g_assert_cmpuint(sample->counter, <, VIRTIO_PERF_MAX_COUNTERS);
     g_assert_cmphex(sample->ip, ==, 0);
     g_assert_true(sample->host_cpu == VIRTIO_PERF_NO_HOST_CPU ||
                   fuzz.policy->hypervisor);
-    if (!fuzz.room) {
-        return false;
-    }
-    fuzz.room--;
-    return true;
-}
-
-static void drain(void *opaque, unsigned vcpu)
-{
-    vperf_session_drain(fuzz.session, vcpu, deliver, NULL);
 }
 
 static void run(unsigned room)
@@ -258,14 +250,14 @@ static void run(unsigned room)
     while (g_get_monotonic_time() < end) {
         continue;
     }
-    fuzz.room = room;
-    vperf_session_poll(fuzz.session, drain, NULL);
+    fuzz.vm->eventq_room = room;
+    test_vm_serve_vcpus(fuzz.vm);
 
     for (unsigned vcpu = 0; vcpu < VCPUS; vcpu++) {
-        const VPerfPage *page = &vperf_session_pages(fuzz.session)[vcpu];
+        const VPerfPage *page = &vperf_device_pages(fuzz.vm->device)[vcpu];
         struct virtio_perf_page before = page->guest;
 
-        vperf_session_snapshot(fuzz.session, vcpu);
+        test_vm_snapshot(fuzz.vm, vcpu);
         g_assert_cmpuint(page->guest.sequence, !=, before.sequence);
         for (unsigned i = 0; i < VIRTIO_PERF_MAX_COUNTERS; i++) {
             g_assert_cmpuint(page->guest.readings[i].value, >=,
@@ -276,13 +268,15 @@ static void run(unsigned room)
 
 static void reset(void)
 {
-    g_auto(VPerfStatus) status = { 0 };
+    g_autoptr(JsonObject) status = NULL;
 
-    vperf_session_reset(fuzz.session);
-    vperf_session_get_status(fuzz.session, &status);
-    g_assert_cmpuint(status.n_counters, ==, 0);
-    g_assert_cmpuint(status.descriptors, ==, 0);
-    g_assert_cmpuint(status.locked_memory_kib, ==, 0);
+    test_vm_reset(fuzz.vm);
+    status = test_vm_status(fuzz.vm);
+    g_assert_cmpuint(json_array_get_length(
+                         json_object_get_array_member(status, "events")),
+                     ==, 0);
+    g_assert_cmpint(json_object_get_int_member(status, "descriptors"), ==, 0);
+    g_assert_cmpint(json_object_get_int_member(status, "locked-memory"), ==, 0);
     for (unsigned i = 0; i < fuzz.descriptors->len; i++) {
         g_assert_cmpint(fcntl(g_array_index(fuzz.descriptors, int, i), F_GETFD),
                         ==, -1);
@@ -293,18 +287,19 @@ static void reset(void)
 /* The BPF program trusts the list of armed counters. */
 static void check_state(void)
 {
-    g_auto(VPerfStatus) status = { 0 };
+    VPerfState state = vperf_device_save(fuzz.vm->device);
+    g_autofree VPerfSaved *saved = (VPerfSaved *)state.bytes;
     uint64_t running = 0;
 
-    vperf_session_get_status(fuzz.session, &status);
-    for (unsigned i = 0; i < status.n_counters; i++) {
-        if (!status.counters[i].stopped) {
-            g_assert_true(is_allowed(&status.counters[i].event));
-            running |= 1ULL << status.counters[i].counter;
+    VPERF_FOR_EACH_BIT(counter, saved->open) {
+        if (!vperf_saved_counter(saved, counter)->stopped) {
+            g_assert_true(is_allowed(&vperf_saved_counter(saved,
+                                                          counter)->event));
+            running |= VPERF_BIT(counter);
         }
     }
     for (unsigned vcpu = 0; vcpu < VCPUS; vcpu++) {
-        const VPerfPage *page = &vperf_session_pages(fuzz.session)[vcpu];
+        const VPerfPage *page = &vperf_device_pages(fuzz.vm->device)[vcpu];
         uint64_t unlisted = running;
 
         for (unsigned i = 0; i < page->armed_count; i++) {
@@ -314,16 +309,11 @@ static void check_state(void)
     }
 }
 
-static void plug(unsigned vcpu, bool plugged)
-{
-    fuzz.unplugged[vcpu] = !plugged;
-    vperf_session_set_thread(fuzz.session, vcpu, plugged ? gettid() : 0);
-}
-
 static void migrate(Input *input, unsigned damage)
 {
-    size_t size;
-    g_autofree VPerfSaved *saved = vperf_session_save(fuzz.session, &size);
+    VPerfState state = vperf_device_save(fuzz.vm->device);
+    g_autofree VPerfSaved *saved = (VPerfSaved *)state.bytes;
+    size_t size = state.size;
 
     for (unsigned i = 0; i < damage; i++) {
         size_t place = take_byte(input) << 8;
@@ -332,7 +322,7 @@ static void migrate(Input *input, unsigned damage)
         ((uint8_t *)saved)[place % size] = take_byte(input);
     }
     vperf_saved_seal(saved, size);
-    g_assert_true(vperf_session_restore(fuzz.session, saved, size, NULL) ||
+    g_assert_true(vperf_device_restore(fuzz.vm->device, &state, NULL) ||
                   damage);
 }
 
@@ -355,7 +345,7 @@ static void take_step(Input *input)
         reset();
         break;
     case STEP_POLICY:
-        vperf_session_set_policy(fuzz.session, choose_policy(argument));
+        test_vm_load_policy(fuzz.vm, choose_policy(argument));
         break;
     case STEP_HOST_FAILS:
         fuzz.opens_until_failure = argument;
@@ -364,12 +354,12 @@ static void take_step(Input *input)
         migrate(input, argument);
         break;
     default:
-        plug(argument % VCPUS, fuzz.unplugged[argument % VCPUS]);
+        fuzz.vm->threads[argument % VCPUS] ^= gettid();
         break;
     }
 }
 
-static void check_log_line(void *opaque, const char *message)
+static void check_log_line(const char *message)
 {
     g_assert_true(g_str_is_ascii(message));
     g_assert_null(strpbrk(message, "\r\n\x1b"));
@@ -378,21 +368,15 @@ static void check_log_line(void *opaque, const char *message)
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     g_autoptr(GArray) descriptors = g_array_new(false, false, sizeof(int));
-    VPerfSessionConfig config = {
-        .max_vcpus = VCPUS,
-        .kvm = true,
-        .log = check_log_line,
-    };
     Input input = { data, size };
 
     memset(&fuzz, 0, sizeof(fuzz));
     fuzz.descriptors = descriptors;
     fuzz.core_types = 1 + take_byte(&input) % VPERF_MAX_CORE_TYPES;
-    fuzz.session = vperf_session_new(&config, choose_policy(0), NULL);
-    g_assert_nonnull(fuzz.session);
-    for (unsigned vcpu = 0; vcpu < VCPUS; vcpu++) {
-        plug(vcpu, true);
-    }
+    test_vm_log = check_log_line;
+    fuzz.vm = test_vm_new((VPerfConfig) { .max_vcpus = VCPUS },
+                          choose_policy(0));
+    fuzz.vm->on_sample = check_sample;
 
     while (input.size) {
         take_step(&input);
@@ -401,6 +385,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     migrate(&input, 0);
     check_state();
     reset();
-    vperf_session_free(fuzz.session);
+    test_vm_free(fuzz.vm);
+    vperf_policy_free(fuzz.policy);
     return 0;
 }

@@ -9,9 +9,9 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "control/agent-client.h"
-#include "cli.h"
+#include "common/common.h"
 #include "fuzz.h"
+#include "guests/guests.h"
 #include "trace/output.h"
 
 /* Small enough for an input to reach. */

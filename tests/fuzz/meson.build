@@ -8,11 +8,12 @@ fuzz_targets = {
   'policy': {},
   'recording': {'sources': [profile_sources, joiner_source], 'dependencies': zlib,
                 'include_directories': profile_includes},
-  'requests': {'link_args': ['-Wl,--wrap=vperf_host_open,--wrap=vperf_host_probe',
+  'requests': {'dependencies': frontend_double,
+               'link_args': ['-Wl,--wrap=vperf_host_open,--wrap=vperf_host_probe',
                              '-Wl,--wrap=vperf_host_fit,--wrap=vperf_host_room']},
   'trace': {
-    'sources': [trace_readers, agent_client_sources, files('../../tools/cli/print.c')],
-    'include_directories': include_directories('../../guest', '../../tools/cli'),
+    'sources': [trace_readers, agent_client_sources, files('../../tools/cli/common/print.c')],
+    'include_directories': include_directories('../../tools/cli'),
     'dependencies': dependency('json-glib-1.0'),
   },
 }
@@ -29,7 +30,7 @@ endif
 
 vperf_sanitized = static_library('vperf-sanitized', vperf_sources,
                                  c_args: fuzz_c_args,
-                                 dependencies: glib,
+                                 dependencies: vperf_libraries,
                                  build_by_default: false)
 
 foreach name, extra : meson.is_cross_build() ? {} : fuzz_targets
@@ -39,7 +40,7 @@ foreach name, extra : meson.is_cross_build() ? {} : fuzz_targets
                       c_args: fuzz_c_args,
                       link_args: fuzz_link_args + extra.get('link_args', []),
                       link_with: vperf_sanitized,
-                      dependencies: [glib, extra.get('dependencies', [])],
+                      dependencies: [vperf_libraries, extra.get('dependencies', [])],
                       build_by_default: false)
   if not get_option('libfuzzer')
     test('fuzz-' + name, fuzzer,

@@ -64,7 +64,7 @@ def test_readme_as_an_ordinary_user_with_sudo(debs):
 def test_meson_install_gives_working_tools(tmp_path):
     checkout, prefix = tmp_path / "virtio perf", tmp_path / "my prefix"
     _clone(checkout)
-    options = [f"--prefix={prefix}", "--buildtype=plain", "-Dtests=false"]
+    options = [f"--prefix={prefix}", "--buildtype=plain", "-Dtests=false", "-Dolder_gcc=true"]
     run("meson", "setup", *options, "build", cwd=checkout)
     run("meson", "install", "-C", "build", cwd=checkout)
     run("rm", "-r", checkout)

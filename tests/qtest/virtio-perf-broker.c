@@ -82,7 +82,7 @@ void perf_broker_break_next_event(PerfBroker *broker, VPerfCount only_reading)
     broker->broken_event = ends[0];
 }
 
-/* As perf-lib/host.h describes it. */
+/* As perf-lib/host/host.h describes it. */
 static int open_event(PerfBroker *broker, const VPerfBrokerRequest *request)
 {
     bool is_clock = request->event.type == VIRTIO_PERF_TYPE_VCPU &&

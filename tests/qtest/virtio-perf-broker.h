@@ -6,7 +6,7 @@
 #ifndef TESTS_VIRTIO_PERF_BROKER_H
 #define TESTS_VIRTIO_PERF_BROKER_H
 
-#include "hw/virtio/perf-lib/broker-protocol.h"
+#include "hw/virtio/perf-lib/broker/broker.h"
 #include "virtio-perf-util.h"
 
 #define PERF_BROKER_MODEL "GenuineIntel-6-8F"

@@ -2,7 +2,7 @@
 /* A polling virtio-perf driver. */
 #include "qemu/osdep.h"
 
-#include "hw/virtio/perf-lib/control.h"
+#include "hw/virtio/perf-lib/control/control.h"
 #include "qemu/cutils.h"
 #include "qemu/units.h"
 #include "standard-headers/linux/pci_regs.h"

@@ -7,7 +7,7 @@
  */
 #include "qemu/osdep.h"
 
-#include "hw/virtio/perf-lib/agent-profile.h"
+#include "hw/virtio/perf-lib/control/control.h"
 #include "qemu/timer.h"
 #include "virtio-perf-util.h"
 

@@ -2,7 +2,7 @@
 /* qtests for virtio-perf: QMP, HMP, the control socket, and hot-plug. */
 #include "qemu/osdep.h"
 
-#include "hw/virtio/perf-lib/control.h"
+#include "hw/virtio/perf-lib/control/control.h"
 #include "qobject/qlist.h"
 #include "standard-headers/linux/virtio_config.h"
 #include "virtio-perf-broker.h"

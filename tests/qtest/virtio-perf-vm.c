@@ -4,7 +4,7 @@
 #include <linux/perf_event.h>
 #include <sys/syscall.h>
 
-#include "hw/virtio/perf-lib/control.h"
+#include "hw/virtio/perf-lib/control/control.h"
 #include "qapi/error.h"
 #include "qemu/units.h"
 #include "qobject/qjson.h"

@@ -179,7 +179,7 @@ def test_vm_exits_leaves_out_the_devices_own(guest):
 def received_buffers(guest, while_tracing):
     """Each eventq buffer of host events and each response, as the driver gets them."""
     probes = [
-        "p:eventq virtio_perf:vperf_host_trace size=$arg2 words=+0($arg1):x64[15]",
+        "p:eventq virtio_perf:vperf_host_trace size=$arg3 words=+0($arg2):x64[15]",
         r"r:response virtio_perf:vperf_request size=\0x100:x64 words=+0($arg2):x64[32]",
     ]
     guest.run(f"cat >{TRACEFS}/kprobe_events", stdin="\n".join([*probes, ""]).encode())

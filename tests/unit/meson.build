@@ -8,20 +8,21 @@ endforeach
 
 test('spec', files('test-spec.py'), env: {'CC': ' '.join(cc.cmd_array())})
 
-foreach name : ['kick', 'rate', 'ring', 'switch-log']
+foreach name : ['rate', 'ring', 'switch-log', 'uring']
   test(name, executable('test-' + name, 'test-' + name + '.c', dependencies: vperf),
        protocol: 'tap')
 endforeach
 
 test('agent-client', executable('test-agent-client', 'test-agent-client.c', control_sources,
-                                objects: cli.extract_objects('print.c'),
+                                objects: cli.extract_objects('common/print.c'),
                                 include_directories: '../../tools/cli',
                                 dependencies: [vperf, dependency('json-glib-1.0')]),
      protocol: 'tap')
 test('domain-xml', executable('test-domain-xml', 'test-domain-xml.c', dependencies: domain_xml),
      protocol: 'tap')
 test('host', executable('test-host', 'test-host.c', dependencies: vperf), protocol: 'tap')
-test('saved-state', executable('test-saved-state', 'test-saved-state.c', dependencies: vperf),
+test('saved-state', executable('test-saved-state', 'test-saved-state.c',
+                               dependencies: [vperf, frontend_double]),
      env: {'LD_PRELOAD': host_pmu_double.full_path(), 'HOST_PMU_SLOTS': '4'},
      depends: host_pmu_double, protocol: 'tap', timeout: 300)
 test('host-refusals', executable('test-host-refusals', 'test-host-refusals.c',
@@ -39,7 +40,7 @@ test('report', executable('test-report', 'test-report.c', dependencies: profile_
 test('symbols', executable('test-symbols', 'test-symbols.c', dependencies: vperf_symbols),
      protocol: 'tap', timeout: 300)
 test('monitor', executable('test-monitor', 'test-monitor.c',
-                           objects: cli.extract_objects('event-syntax.c', 'print.c',
+                           objects: cli.extract_objects('common/event-syntax.c', 'common/print.c',
                                                         monitor_figures),
                            include_directories: '../../tools/cli', dependencies: vperf),
      protocol: 'tap')

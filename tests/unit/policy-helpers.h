@@ -4,8 +4,9 @@
 #define VPERF_TEST_POLICY_HELPERS_H
 
 #include <string.h>
+#include <sys/mman.h>
 
-#include "policy.h"
+#include "policy/policy.h"
 
 #define INTEL "GenuineIntel-6-8F"
 #define AMD "AuthenticAMD-25-1"
@@ -88,6 +89,15 @@ static inline void assert_denial(const VPerfPolicy *policy, VPerfEvent event,
     g_assert_false(vperf_policy_allows(policy, &event, &models, &denial));
     assert_contains(denial.for_operator, for_operator);
     assert_contains(denial.for_guest, for_guest);
+}
+
+/* A path with the text behind it, for as long as this process lasts. */
+static inline char *policy_file(const char *text)
+{
+    int fd = memfd_create("policy", MFD_CLOEXEC);
+
+    g_assert_cmpint(write(fd, text, strlen(text)), ==, strlen(text));
+    return g_strdup_printf("/proc/self/fd/%d", fd);
 }
 
 #endif

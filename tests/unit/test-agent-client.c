@@ -4,7 +4,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "control/agent-client.h"
+#include "guests/guests.h"
 
 static void test_blocking_stream(void)
 {

@@ -7,12 +7,13 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "broker-client.h"
+#include "base/base.h"
 #include "broker-kernel.h"
-#include "broker-protocol.h"
+#include "broker/broker.h"
 #include "ceiling.h"
 #include "connection.h"
-#include "packet.h"
+
+static const VPerfCodeRange no_code;
 
 static const VPerfEvent cycles = {
     VIRTIO_PERF_TYPE_HARDWARE, VIRTIO_PERF_EVENT_USER, VIRTIO_PERF_HW_CYCLES,
@@ -57,7 +58,8 @@ static int open_status(VPerfBroker *broker, VPerfEvent event, unsigned part,
                        pid_t thread)
 {
     g_autoptr(GError) error = NULL;
-    int fd = vperf_broker_open(broker, &event, 0, part, thread, &error);
+    int fd = vperf_broker_open(broker, &event, 0, part, thread, no_code,
+                               &error);
 
     return fd >= 0 ? close(fd) : error->code;
 }
@@ -73,7 +75,7 @@ static void test_probe_and_open(void)
     g_assert_cmpuint(host.slots, ==, DOUBLE_SLOTS);
     g_assert_cmpstr(host.model, ==, DOUBLE_MODEL);
 
-    fd = vperf_broker_open(broker, &cycles, 0, 1, gettid(), NULL);
+    fd = vperf_broker_open(broker, &cycles, 0, 1, gettid(), no_code, NULL);
     g_assert_cmpint(pread(fd, &opened, sizeof(opened), 0), ==, sizeof(opened));
     g_assert_cmpmem(&opened, sizeof(opened), &expected, sizeof(expected));
     close(fd);
@@ -122,8 +124,8 @@ static void test_unfiltered_exits(void)
     VPerfEvent exits = { VIRTIO_PERF_TYPE_VCPU, 0, VIRTIO_PERF_VCPU_EXITS };
     g_autoptr(GError) error = NULL;
 
-    g_assert_cmpint(vperf_broker_open_exits(broker, &exits,
-                                            (VPerfCodeRange) { 4, 8 }, gettid(),
+    g_assert_cmpint(vperf_broker_open(broker, &exits, 0, 0, gettid(),
+                          (VPerfCodeRange) { 4, 8 },
                                             &error), ==, -1);
     g_assert_error(error, VPERF_ERROR, VIRTIO_PERF_S_DENIED);
     g_assert_true(set_ceiling("[events]\nallow = vm_exits\n"));
@@ -307,7 +309,8 @@ static int source_status(VPerfBroker *broker, unsigned source, const char *text)
     };
     g_autoptr(GError) error = NULL;
 
-    memcpy(request.selection, text, MIN(strlen(text), sizeof(request.selection)));
+    memcpy(request.selection, text,
+           MIN(strlen(text), sizeof(request.selection)));
     g_assert_false(vperf_broker_start_source(broker, &request, NULL, NULL,
                                              &error));
     return error->code;

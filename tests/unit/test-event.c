@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 /* Which events are valid, and their names. */
-#include "event.h"
+#include "event/event.h"
 
 static void test_flags(void)
 {
@@ -22,7 +22,8 @@ static void test_flags(void)
 static void test_out_of_range(void)
 {
     static const VPerfEvent events[] = {
-        { 4, 1, 0 }, { 1, 1, 10 }, { 1, 1, 1ULL << 32 }, { 3, 0, 5 },
+        { 4, 1, 0 }, { 1, 1, 10 }, { 1, 1, 1ULL << 32 },
+        { VIRTIO_PERF_TYPE_VCPU, 0, VIRTIO_PERF_VCPU_COUNT },
         { 2, 1, 7 }, { 2, 1, 0x300 }, { 2, 1, 0x20000 }, { 2, 1, 1ULL << 48 },
     };
 

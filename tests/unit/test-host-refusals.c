@@ -5,7 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "host-internal.h"
+#include "host/host.h"
 
 static const VPerfEvent cycles = {
     VIRTIO_PERF_TYPE_HARDWARE,

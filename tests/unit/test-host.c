@@ -2,7 +2,7 @@
 /* What the host's kernel is asked for. */
 #include <string.h>
 
-#include "host-internal.h"
+#include "host/host.h"
 
 #define USER VIRTIO_PERF_EVENT_USER
 #define KERNEL VIRTIO_PERF_EVENT_KERNEL

@@ -4,7 +4,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "joiner.h"
+#include "profile/joiner.h"
 
 #define EPOCH 1000
 #define SECOND 1000000000

@@ -107,9 +107,9 @@ static void test_not_policies(void)
 
     g_assert_true(g_file_set_contents(path, "\xff\xfe[\0e\0", 6, NULL));
     assert_unreadable(path, "UTF-16");
-    g_assert_no_errno(truncate(path, VPERF_POLICY_MAX_SIZE));
+    g_assert_no_errno(truncate(path, VPERF_CONFIG_MAX_SIZE));
     assert_unreadable(path, "UTF-16");
-    g_assert_no_errno(truncate(path, VPERF_POLICY_MAX_SIZE + 1));
+    g_assert_no_errno(truncate(path, VPERF_CONFIG_MAX_SIZE + 1));
     assert_unreadable(path, "over 1 MiB");
 
     g_assert_no_errno(unlink(path));

@@ -2,8 +2,8 @@
 /* Random policies against a second opinion. Repeat a run with --seed. */
 #include <fnmatch.h>
 
+#include "event/event.h"
 #include "policy-helpers.h"
-#include "raw-event.h"
 
 #define ROUNDS 300
 

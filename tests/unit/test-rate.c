@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 #include <glib.h>
 
-#include "rate.h"
+#include "base/base.h"
 
 #define START (1000 * G_USEC_PER_SEC)
 

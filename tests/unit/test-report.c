@@ -4,7 +4,7 @@
 #include <string.h>
 #include <sys/wait.h>
 
-#include "profile.h"
+#include "profile/model.h"
 
 #define HOSTILE "</script><script>=cmd()a;b\033]0;x\a\n\xff\""
 #define ESCAPED "</script><script>=cmd()a;b\\x1b]0;x\\x07\\x0a\\xff\""

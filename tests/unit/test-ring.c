@@ -2,7 +2,7 @@
 #include <glib.h>
 #include <string.h>
 
-#include "ring.h"
+#include "perf/perf.h"
 
 #define DATA_SIZE 128
 #define MAX_RECORD 64
@@ -110,7 +110,7 @@ static void test_full_while_position_overflows(void)
 
 static void test_map_failure(void)
 {
-    g_assert_null(vperf_ring_map(-1));
+    g_assert_null(vperf_ring_map(-1, getpagesize()));
 }
 
 int main(int argc, char **argv)

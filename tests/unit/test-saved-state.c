@@ -1,10 +1,11 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
-/* Saving and restoring a session. The host's PMU is the double. */
+/* Saving and restoring the device. The host's PMU is the double. */
 #include <unistd.h>
 
-#include "perf-syscall.h"
+#include "device/migration/migration.h"
+#include "frontend.h"
+#include "perf/perf.h"
 #include "policy-helpers.h"
-#include "session.h"
 
 #define VCPUS 3
 #define MUTATIONS 3000
@@ -15,20 +16,43 @@
 enum { CLOCK, SAMPLER, RAW };
 
 typedef struct Fixture {
-    VPerfSession *session;
+    TestVm *vm;
     VPerfSaved *saved;
     size_t size;
 } Fixture;
 
-static VPerfSession *new_session(unsigned vcpus)
-{
-    VPerfSessionConfig config = { .max_vcpus = vcpus, .kvm = true };
-    VPerfSession *session = vperf_session_new(&config, parse(POLICY), NULL);
+static char *policy_path;
+static struct virtio_perf_sample first_sample;
 
-    for (unsigned vcpu = 0; vcpu < vcpus; vcpu++) {
-        vperf_session_set_thread(session, vcpu, gettid());
+static void keep_first(TestVm *vm, const struct virtio_perf_sample *sample)
+{
+    if (!first_sample.type) {
+        first_sample = *sample;
     }
-    return session;
+}
+
+static TestVm *new_vm(unsigned vcpus)
+{
+    TestVm *vm = test_vm_new((VPerfConfig) { .max_vcpus = vcpus }, policy_path);
+
+    vm->eventq_room = UINT_MAX;
+    vm->on_sample = keep_first;
+    return vm;
+}
+
+static VPerfSaved *save_vm(TestVm *vm, size_t *size)
+{
+    VPerfState state = vperf_device_save(vm->device);
+
+    *size = state.size;
+    return (VPerfSaved *)state.bytes;
+}
+
+static bool restore_vm(TestVm *vm, const VPerfSaved *saved, size_t size,
+                       GError **error)
+{
+    return vperf_device_restore(vm->device,
+                                &(VPerfState) { (uint8_t *)saved, size }, error);
 }
 
 static void ask(Fixture *f, uint16_t op, const void *payload, size_t size)
@@ -37,7 +61,7 @@ static void ask(Fixture *f, uint16_t op, const void *payload, size_t size)
     struct virtio_perf_response response;
 
     memcpy(request.payload, payload, size);
-    vperf_session_request(f->session, &request, sizeof(request), &response);
+    response = test_vm_request(f->vm, &request, sizeof(request));
     if (response.status != VIRTIO_PERF_S_OK) {
         g_error("request %u was refused: %s", op, response.reason);
     }
@@ -55,15 +79,14 @@ static void ask_cpuq(Fixture *f, uint16_t op, uint16_t counter, uint64_t first,
         .op = op, .counter = counter, .set_period = { first, second },
     };
 
-    g_assert_cmpuint(vperf_session_cpu_request(f->session, 0, &request,
-                                               sizeof(request)),
-                     ==, VIRTIO_PERF_S_OK);
+    g_assert_cmpuint(test_vm_cpu_request(f->vm, 0, request), ==,
+                     VIRTIO_PERF_S_OK);
 }
 
 static const struct virtio_perf_reading *reading(Fixture *f, unsigned counter)
 {
-    vperf_session_snapshot(f->session, 0);
-    return &vperf_session_pages(f->session)->guest.readings[counter];
+    test_vm_snapshot(f->vm, 0);
+    return &vperf_device_pages(f->vm->device)->guest.readings[counter];
 }
 
 static void run_for(Fixture *f, uint64_t nanoseconds)
@@ -78,7 +101,7 @@ static void run_for(Fixture *f, uint64_t nanoseconds)
 static void save(Fixture *f)
 {
     g_free(f->saved);
-    f->saved = vperf_session_save(f->session, &f->size);
+    f->saved = save_vm(f->vm, &f->size);
 }
 
 static void restore(Fixture *f)
@@ -86,7 +109,7 @@ static void restore(Fixture *f)
     g_autoptr(GError) error = NULL;
 
     vperf_saved_seal(f->saved, f->size);
-    vperf_session_restore(f->session, f->saved, f->size, &error);
+    restore_vm(f->vm, f->saved, f->size, &error);
     g_assert_no_error(error);
 }
 
@@ -112,54 +135,42 @@ static void assert_not_restored(Fixture *f, const VPerfSaved *saved,
 {
     g_autoptr(GError) error = NULL;
 
-    g_assert_false(vperf_session_restore(f->session, saved, size, &error));
+    g_assert_false(restore_vm(f->vm, saved, size, &error));
     assert_contains(error->message, cause);
     g_assert_cmpuint(reading(f, CLOCK)->state, ==, VIRTIO_PERF_STATE_OPEN);
 }
 
-static bool take_first(void *opaque, unsigned pair,
-                       struct virtio_perf_sample *sample)
-{
-    struct virtio_perf_sample *first = opaque;
-
-    if (!first->type) {
-        *first = *sample;
-    }
-    return true;
-}
-
 static struct virtio_perf_sample restore_and_sample(Fixture *f)
 {
-    struct virtio_perf_sample sample = { 0 };
-
+    first_sample.type = 0;
     restore(f);
-    while (!sample.type) {
-        vperf_session_drain(f->session, 0, take_first, &sample);
+    while (!first_sample.type) {
+        test_vm_serve_vcpus(f->vm);
     }
-    return sample;
+    return first_sample;
 }
 
 static void test_waiting_samples(Fixture *f)
 {
-    const VPerfSavedMeter *meter = vperf_saved_meter(f->saved, 0, SAMPLER);
+    const VPerfSavedReading *saved = vperf_saved_reading(f->saved, 0, SAMPLER);
     VPerfEvent *event = &vperf_saved_counter(f->saved, SAMPLER)->event;
     struct virtio_perf_sample sample = restore_and_sample(f);
 
-    g_assert_cmpuint(meter->waiting, >, 1);
-    g_assert_cmpuint(sample.lost, ==, meter->waiting);
-    g_assert_cmpuint(sample.value, >, meter->total.value + PERIOD / 2);
+    g_assert_cmpuint(saved->waiting, >, 1);
+    g_assert_cmpuint(sample.lost, ==, saved->waiting);
+    g_assert_cmpuint(sample.value, >, saved->total.value + PERIOD / 2);
 
     /* An event of the guest's takes the first one again. */
     *event = named("instructions");
     event->flags |= VIRTIO_PERF_EVENT_SAMPLING;
     sample = restore_and_sample(f);
-    g_assert_cmpuint(sample.lost, ==, meter->waiting - 1);
-    g_assert_cmpuint(sample.value, >, meter->total.value);
+    g_assert_cmpuint(sample.lost, ==, saved->waiting - 1);
+    g_assert_cmpuint(sample.value, >, saved->total.value);
 }
 
 static void test_page(Fixture *f)
 {
-    struct virtio_perf_page *page = &vperf_session_pages(f->session)->guest;
+    struct virtio_perf_page *page = &vperf_device_pages(f->vm->device)->guest;
     struct virtio_perf_page before;
 
     page->nmi_count = 7;
@@ -167,24 +178,24 @@ static void test_page(Fixture *f)
     before = *page;
     save(f);
 
-    vperf_session_free(f->session);
-    f->session = new_session(VCPUS);
+    test_vm_free(f->vm);
+    f->vm = new_vm(VCPUS);
     restore(f);
-    g_assert_cmpmem(vperf_session_pages(f->session), sizeof(before), &before,
+    g_assert_cmpmem(vperf_device_pages(f->vm->device), sizeof(before), &before,
                     sizeof(before));
 }
 
 /* A vCPU that was unplugged on the source, and comes back here. */
 static void test_late_thread(Fixture *f)
 {
-    uint64_t total = vperf_saved_meter(f->saved, 0, CLOCK)->total.value;
+    uint64_t total = vperf_saved_reading(f->saved, 0, CLOCK)->total.value;
 
-    vperf_session_set_thread(f->session, 0, 0);
+    f->vm->threads[0] = 0;
     restore(f);
     g_assert_cmpuint(reading(f, CLOCK)->state, ==, VIRTIO_PERF_STATE_STOPPED);
     g_assert_cmpuint(reading(f, CLOCK)->value, ==, total);
 
-    vperf_session_set_thread(f->session, 0, gettid());
+    f->vm->threads[0] = gettid();
     ask(f, VIRTIO_PERF_OP_ATTACH, (uint16_t[]) { 0, 0 }, 4);
     ask_cpuq(f, VIRTIO_PERF_OP_ARM, 0, 1 << CLOCK, 0);
     g_assert_cmpuint(reading(f, CLOCK)->state, ==, VIRTIO_PERF_STATE_OPEN);
@@ -193,7 +204,7 @@ static void test_late_thread(Fixture *f)
 
 static void test_raw_event(Fixture *f)
 {
-    g_auto(VPerfStatus) status = { 0 };
+    g_autoptr(JsonObject) status = NULL;
 
     open_event(f, raw(0x08));
     save(f);
@@ -204,19 +215,19 @@ static void test_raw_event(Fixture *f)
     restore(f);
     g_assert_cmpuint(reading(f, RAW)->state, ==, VIRTIO_PERF_STATE_STOPPED);
     g_assert_cmpuint(reading(f, CLOCK)->state, ==, VIRTIO_PERF_STATE_OPEN);
-    vperf_session_get_status(f->session, &status);
-    assert_contains(status.last_refusal,
+    status = test_vm_status(f->vm);
+    assert_contains(json_object_get_string_member(status, "last-refusal"),
                     "\"r8\" is a code of CPU model \"GenuineIntel-6-F\"");
 }
 
 static void test_other_vm(Fixture *f)
 {
-    VPerfSession *other = new_session(VCPUS + 1);
+    TestVm *other = new_vm(VCPUS + 1);
     size_t size;
-    g_autofree VPerfSaved *saved = vperf_session_save(other, &size);
+    g_autofree VPerfSaved *saved = save_vm(other, &size);
 
     assert_not_restored(f, saved, size, "maxcpus");
-    vperf_session_free(other);
+    test_vm_free(other);
 
     f->saved->version++;
     vperf_saved_seal(f->saved, f->size);
@@ -237,12 +248,12 @@ static void test_any_damage(Fixture *f)
     }
 }
 
-/* Damage with a right checksum is refused, or gives a session that works. */
+/* Damage with a right checksum is refused, or gives a device that works. */
 static void test_mutations(Fixture *f)
 {
     g_autoptr(GRand) random = g_rand_new_with_seed(6);
     static const uint8_t edges[] = { 0, 1, 2, 3, 0x40, 0x7f, 0x80, 0xff };
-    g_auto(VPerfStatus) status = { 0 };
+    g_autoptr(JsonObject) status = NULL;
     unsigned refused = 0;
 
     for (unsigned round = 0; round < MUTATIONS; round++) {
@@ -256,19 +267,18 @@ static void test_mutations(Fixture *f)
                 edges[g_rand_int_range(random, 0, sizeof(edges))];
         }
         vperf_saved_seal((void *)bytes, f->size);
-        refused += !vperf_session_restore(f->session, (void *)bytes, f->size,
-                                          NULL);
-        vperf_session_snapshot(f->session, 0);
-        again = vperf_session_save(f->session, &size);
+        refused += !restore_vm(f->vm, (void *)bytes, f->size, NULL);
+        test_vm_snapshot(f->vm, 0);
+        again = save_vm(f->vm, &size);
         g_assert_true(vperf_saved_check(again, size, VCPUS, NULL));
     }
     g_test_message("%u of %u were refused", refused, MUTATIONS);
     g_assert_true(refused > 0 && refused < MUTATIONS);
 
-    vperf_session_reset(f->session);
-    vperf_session_get_status(f->session, &status);
-    g_assert_cmpuint(status.descriptors, ==, 0);
-    g_assert_cmpuint(status.locked_memory_kib, ==, 0);
+    test_vm_reset(f->vm);
+    status = test_vm_status(f->vm);
+    g_assert_cmpint(json_object_get_int_member(status, "descriptors"), ==, 0);
+    g_assert_cmpint(json_object_get_int_member(status, "locked-memory"), ==, 0);
 }
 
 typedef struct Test {
@@ -276,7 +286,7 @@ typedef struct Test {
     void (*run)(Fixture *f);
 } Test;
 
-/* Asks the kernel, so that no fault of the session can pass for a reason. */
+/* Asks the kernel, so that no fault of the device can pass for a reason. */
 static bool may_open_events(void)
 {
     struct perf_event_attr attr = {
@@ -301,10 +311,10 @@ static void run_test(const void *data)
         g_test_skip("this user may not call perf_event_open");
         return;
     }
-    fixture.session = new_session(VCPUS);
+    fixture.vm = new_vm(VCPUS);
     start(&fixture);
     test->run(&fixture);
-    vperf_session_free(fixture.session);
+    test_vm_free(fixture.vm);
     g_free(fixture.saved);
 }
 
@@ -321,6 +331,7 @@ int main(int argc, char **argv)
     };
 
     g_test_init(&argc, &argv, NULL);
+    policy_path = policy_file(POLICY);
     for (size_t i = 0; i < G_N_ELEMENTS(tests); i++) {
         g_test_add_data_func(tests[i].path, &tests[i], run_test);
     }

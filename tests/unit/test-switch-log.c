@@ -2,7 +2,7 @@
 /* The test plays the kernel, which writes this ring backwards. */
 #include <string.h>
 
-#include "switch-log.h"
+#include "perf/perf.h"
 
 #define PAGE 4096
 

@@ -3,7 +3,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "tasks.h"
+#include "symbols/symbols.h"
 
 #define KERNEL 0xffff800080000000
 

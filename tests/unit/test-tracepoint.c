@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 /* From a policy's rules and the host's raw records to what a guest gets. */
 #include "encoder.h"
+#include "event/event.h"
 #include "policy-helpers.h"
-#include "tracepoint.h"
 
 #define THREAD 4321
 #define FIELD(declaration, offset, size, is_signed) \

@@ -3,7 +3,7 @@
 #include <sys/stat.h>
 
 #include "ceiling.h"
-#include "policy.h"
+#include "policy/policy.h"
 
 static GMutex lock;
 static VPerfPolicy *ceiling;
@@ -46,7 +46,7 @@ static bool refuse(const char *what, const VPerfDenial *denial, char **advice,
 bool ceiling_allows(const VPerfHost *host, const VPerfEvent *event,
                     char **advice, GError **error)
 {
-    g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&lock);
+    VPERF_LOCK_GUARD(&lock);
     /* Whether the guest's model matches is for QEMU to know. */
     VPerfModels models = { .host = host->model, .guest = host->model };
     g_auto(VPerfDenial) denial = { 0 };
@@ -65,7 +65,7 @@ bool ceiling_allows(const VPerfHost *host, const VPerfEvent *event,
 
 bool ceiling_allows_selection(char **selection, char **advice, GError **error)
 {
-    g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&lock);
+    VPERF_LOCK_GUARD(&lock);
     g_auto(VPerfDenial) denial = { 0 };
 
     return vperf_policy_allows_selection(ceiling, selection, &denial) ||

@@ -3,7 +3,7 @@
 #ifndef BROKER_CEILING_H
 #define BROKER_CEILING_H
 
-#include "host.h"
+#include "host/host.h"
 
 #define CEILING_DEFAULT_PATH "/etc/virtio-perf/broker.conf"
 

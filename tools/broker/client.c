@@ -35,8 +35,8 @@ typedef struct Call {
 static bool require(Call *call, bool condition, const char *fault)
 {
     if (!condition) {
-        g_set_error(&call->error, VPERF_ERROR, VIRTIO_PERF_S_INVALID,
-                    "the broker got a request %s", fault);
+        vperf_fail(&call->error, VIRTIO_PERF_S_INVALID,
+                   "the broker got a request %s", fault);
     }
     return condition;
 }
@@ -56,15 +56,11 @@ static int open_exits(const Call *call, pid_t thread, GError **error)
     const VPerfBrokerTraceRequest *request = (const void *)call->request;
     int fd = vperf_host_open(&call->client->host, &call->request->event, 0,
                              thread, error);
-    VPerfCodeRange own_exits = { 0 };
 
-    if (call->request->op == VPERF_BROKER_OPEN_EXITS) {
-        own_exits = request->own_exits;
-    }
-    if (fd >= 0 && !vperf_tracepoint_skip_code(fd, own_exits)) {
-        g_set_error(error, VPERF_ERROR, VIRTIO_PERF_S_CANNOT_COUNT,
-                    "the host's broker cannot filter KVM's exits: %s; it needs "
-                    "an upgrade for this kernel", g_strerror(errno));
+    if (fd >= 0 && !vperf_tracepoint_skip_code(fd, request->own_exits)) {
+        vperf_fail(error, VIRTIO_PERF_S_CANNOT_COUNT,
+                   "the host's broker cannot filter KVM's exits: %s; it needs "
+                   "an upgrade for this kernel", g_strerror(errno));
         close(fd);
         return -1;
     }
@@ -131,6 +127,9 @@ static void serve_open(Call *call)
     const VPerfHost *host = probed_host(call->client);
 
     if (require(call, vperf_event_is_valid(event), "for an undefined event") &&
+        require(call, vperf_event_is_vm_exits(event) ==
+                      (request->op == VPERF_BROKER_OPEN_EXITS),
+                "to open vm_exits in the wrong way") &&
         require(call, request->counter < VIRTIO_PERF_MAX_COUNTERS,
                 "for a counter out of range") &&
         require(call, request->part < vperf_host_parts(host, event),
@@ -299,8 +298,8 @@ static void dispatch(Call *call)
         serve_stop_source(call);
         break;
     default:
-        g_set_error_literal(&call->error, VPERF_ERROR, VIRTIO_PERF_S_UNKNOWN_OP,
-                            "the broker got a request that it does not know");
+        vperf_fail(&call->error, VIRTIO_PERF_S_UNKNOWN_OP,
+                   "the broker got a request that it does not know");
     }
 }
 
@@ -351,9 +350,7 @@ int client_serve(Client *client, const VPerfBrokerRequest *request, size_t size,
         return call.reply_fd;
     }
 
-    if (call.reply_fd >= 0) {
-        close(call.reply_fd);
-    }
+    vperf_close(&call.reply_fd);
     client_refusal(call.error, reply);
     log_refusal(client, call.advice ?: call.error->message);
     g_error_free(call.error);

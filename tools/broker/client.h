@@ -3,7 +3,7 @@
 #ifndef BROKER_CLIENT_H
 #define BROKER_CLIENT_H
 
-#include "broker-protocol.h"
+#include "broker/broker.h"
 #include "peer.h"
 
 typedef struct Client Client;

@@ -7,9 +7,9 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "base/base.h"
 #include "client.h"
 #include "connection.h"
-#include "packet.h"
 
 /* A peer gets a quarter of a CPU, and can save it up for some seconds. */
 #define CPU_SHARE_DIVISOR 4
@@ -27,7 +27,7 @@ static GQueue connections = G_QUEUE_INIT;
 
 static bool admit(Connection *connection, GError **error)
 {
-    g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&lock);
+    VPERF_LOCK_GUARD(&lock);
     const struct ucred *newcomer = &connection->peer.credentials;
     unsigned of_process = 0, of_user = 0;
 
@@ -40,10 +40,9 @@ static bool admit(Connection *connection, GError **error)
     if (of_process >= CONNECTIONS_PER_PROCESS ||
         of_user >= CONNECTIONS_PER_USER ||
         connections.length >= CONNECTIONS_IN_ALL) {
-        g_set_error_literal(error, VPERF_ERROR, VIRTIO_PERF_S_LIMIT,
-                            "the host's broker has too many connections; stop "
-                            "some VMs that use it");
-        return false;
+        return vperf_fail(error, VIRTIO_PERF_S_LIMIT,
+                          "the host's broker has too many connections; stop "
+                          "some VMs that use it");
     }
     g_queue_push_tail(&connections, connection);
     return true;
@@ -78,13 +77,6 @@ static void keep_to_cpu_share(Connection *connection)
     }
 }
 
-static void close_if_open(int fd)
-{
-    if (fd >= 0) {
-        close(fd);
-    }
-}
-
 static bool serve_one(Connection *connection, Client *client)
 {
     struct pollfd peer = { .fd = connection->fd, .events = POLLIN };
@@ -100,13 +92,13 @@ static bool serve_one(Connection *connection, Client *client)
     size = vperf_packet_receive(connection->fd, &request, sizeof(request),
                                 &request_fd);
     if (size <= 0) {
-        close_if_open(request_fd);
+        vperf_close(&request_fd);
         return false;
     }
     reply_fd = client_serve(client, &request.head, size, request_fd, &reply);
-    close_if_open(request_fd);
+    vperf_close(&request_fd);
     sent = vperf_packet_send(connection->fd, &reply, sizeof(reply), reply_fd);
-    close_if_open(reply_fd);
+    vperf_close(&reply_fd);
     return sent;
 }
 
@@ -128,10 +120,9 @@ static bool start_thread(Connection *connection, GError **error)
     GThread *thread = g_thread_try_new(NULL, serve, connection, NULL);
 
     if (!thread) {
-        g_set_error_literal(error, VPERF_ERROR, VIRTIO_PERF_S_LIMIT,
-                            "the host's broker cannot start a thread; raise "
-                            "its limit on tasks");
-        return false;
+        return vperf_fail(error, VIRTIO_PERF_S_LIMIT,
+                          "the host's broker cannot start a thread; raise its "
+                          "limit on tasks");
     }
     g_thread_unref(thread);
     return true;

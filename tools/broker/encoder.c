@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "encoder.h"
-#include "tracepoint.h"
+#include "event/event.h"
 
 /* In common_flags: a hard interrupt, a soft one, or an NMI. */
 #define IN_INTERRUPT (0x08 | 0x10 | 0x40)
@@ -62,8 +62,8 @@ static bool parse_format(Encoder *encoder, const char *name, const char *format,
         encoder->subject = tep_find_field(encoder->event, "pid");
     }
     if (!encoder->flags) {
-        g_set_error(error, VPERF_ERROR, VIRTIO_PERF_S_CANNOT_COUNT,
-                    "the host's broker cannot parse the format of %s", name);
+        vperf_fail(error, VIRTIO_PERF_S_CANNOT_COUNT,
+                   "the host's broker cannot parse the format of %s", name);
     }
     return encoder->flags;
 }
@@ -96,10 +96,10 @@ static bool add_field(Encoder *encoder, const char *tracepoint,
     const char *hazard;
 
     if (!field) {
-        g_set_error(error, VPERF_ERROR, VIRTIO_PERF_S_CANNOT_COUNT,
-                    "the host's %.60s has no field \"%.40s\"; the operator "
-                    "must run \"virtio-perf policy check\"", tracepoint, name);
-        return false;
+        return vperf_fail(error, VIRTIO_PERF_S_CANNOT_COUNT,
+                          "the host's %.60s has no field \"%.40s\"; the "
+                          "operator must run \"virtio-perf policy check\"",
+                          tracepoint, name);
     }
     hazard = vperf_field_hazard(tracepoint, field->name, field->type,
                                 field->size);
@@ -110,10 +110,10 @@ static bool add_field(Encoder *encoder, const char *tracepoint,
         return true;
     }
     if (encoder->count == G_N_ELEMENTS(encoder->fields)) {
-        g_set_error(error, VPERF_ERROR, VIRTIO_PERF_S_LIMIT,
-                    "the policy lists more than %u fields of %.60s; the "
-                    "operator must remove some", encoder->count, tracepoint);
-        return false;
+        return vperf_fail(error, VIRTIO_PERF_S_LIMIT,
+                          "the policy lists more than %u fields of %.60s; the "
+                          "operator must remove some", encoder->count,
+                          tracepoint);
     }
     encoder->fields[encoder->count++] = field;
     g_string_append_printf(encoder->description, " %s", name);

@@ -3,7 +3,7 @@
 #ifndef BROKER_ENCODER_H
 #define BROKER_ENCODER_H
 
-#include "host.h"
+#include "host/host.h"
 
 /* Of a raw record; no field beyond it is used. */
 #define ENCODER_RAW_SIZE 240

@@ -3,7 +3,7 @@
 #ifndef BROKER_FILLER_MAPS_H
 #define BROKER_FILLER_MAPS_H
 
-#include "page.h"
+#include "page/page.h"
 
 #define FILLER_MAX_VMS 1024
 

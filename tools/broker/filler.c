@@ -7,10 +7,10 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
-#include "filler.h"
 #include "filler-maps.h"
-#include "host-internal.h"
 #include "filler.bpf.skel.h"
+#include "filler.h"
+#include "host/host.h"
 
 #define PAGES_NAME "vperf_pages"
 #define PAGES_FLAGS (BPF_F_MMAPABLE | BPF_F_INNER_MAP)
@@ -37,10 +37,9 @@ static int idle_event_fd;
 static bool fail(GError **error, const char *action, int cause,
                  const char *advice)
 {
-    g_set_error(error, VPERF_ERROR, VIRTIO_PERF_S_CANNOT_COUNT,
-                "the broker cannot %s: %s; %s", action, g_strerror(cause),
-                advice);
-    return false;
+    return vperf_fail(error, VIRTIO_PERF_S_CANNOT_COUNT,
+                      "the broker cannot %s: %s; %s", action, g_strerror(cause),
+                      advice);
 }
 
 static bool check_loaded(GError **error)
@@ -135,7 +134,7 @@ static int open_idle_event(void)
 
 static bool take_index(FillerVm *vm, GError **error)
 {
-    g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&lock);
+    VPERF_LOCK_GUARD(&lock);
 
     if (vm_count == FILLER_MAX_VMS) {
         return fail(error, "fill another VM's pages", ENOSPC, "stop some VMs");
@@ -157,14 +156,12 @@ static bool take_index(FillerVm *vm, GError **error)
 
 static void release_index(const FillerVm *vm)
 {
-    g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&lock);
+    VPERF_LOCK_GUARD(&lock);
 
     index_taken[vm->index] = false;
     if (--vm_count == 0) {
         detach();
-        if (idle_event_fd >= 0) {
-            close(idle_event_fd);
-        }
+        vperf_close(&idle_event_fd);
     }
 }
 
@@ -245,9 +242,9 @@ FillerVm *filler_vm_new(unsigned vcpus, int pages_fd, GError **error)
         return NULL;
     }
     if (!are_pages(pages_fd, vcpus)) {
-        g_set_error(error, VPERF_ERROR, VIRTIO_PERF_S_INVALID,
-                    "the descriptor is not a broker's pages for %u vCPUs",
-                    vcpus);
+        vperf_fail(error, VIRTIO_PERF_S_INVALID,
+                   "the descriptor is not a broker's pages for %u vCPUs",
+                   vcpus);
         return NULL;
     }
 
@@ -274,9 +271,7 @@ void filler_vm_free(FillerVm *vm)
     program->bss->generations[vm->index] = 0;
     bpf_map_delete_elem(bpf_map__fd(program->maps.vm_pages), &vm->index);
     bpf_map_delete_elem(bpf_map__fd(program->maps.vm_events), &vm->index);
-    if (vm->events_fd >= 0) {
-        close(vm->events_fd);
-    }
+    vperf_close(&vm->events_fd);
     release_index(vm);
     g_free(vm);
 }

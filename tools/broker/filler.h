@@ -6,7 +6,7 @@
 #ifndef BROKER_FILLER_H
 #define BROKER_FILLER_H
 
-#include "host.h"
+#include "host/host.h"
 
 typedef struct FillerVm FillerVm;
 

@@ -7,9 +7,9 @@
 #include <systemd/sd-daemon.h>
 #include <unistd.h>
 
-#include "broker-client.h"
+#include "base/base.h"
+#include "broker/broker.h"
 #include "listener.h"
-#include "packet.h"
 
 static bool find_group(const char *name, gid_t *gid, GError **error)
 {
@@ -92,9 +92,7 @@ static int create_socket(const char *path, const char *group, GError **error)
     g_set_error(error, G_FILE_ERROR, g_file_error_from_errno(errno),
                 "cannot listen on %s: %s; run the broker as root", path,
                 g_strerror(errno));
-    if (fd >= 0) {
-        close(fd);
-    }
+    vperf_close(&fd);
     return -1;
 }
 

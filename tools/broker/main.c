@@ -9,12 +9,12 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "broker-client.h"
+#include "broker/broker.h"
 #include "ceiling.h"
 #include "connection.h"
+#include "event/event.h"
 #include "filler.h"
 #include "listener.h"
-#include "raw-event.h"
 #include "sandbox.h"
 
 #define ACCEPT_RETRY_US 100000

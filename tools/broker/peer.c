@@ -48,20 +48,16 @@ bool peer_identify(Peer *peer, int socket_fd, GError **error)
     }
     if (peer->directory_fd < 0 || has_exited(socket_fd)) {
         peer_clear(peer);
-        g_set_error_literal(error, VPERF_ERROR, VIRTIO_PERF_S_CANNOT_COUNT,
-                            "the broker cannot see the VMM's process; run both "
-                            "in one PID namespace, with procfs not hiding it");
-        return false;
+        return vperf_fail(error, VIRTIO_PERF_S_CANNOT_COUNT,
+                          "the broker cannot see the VMM's process; run both "
+                          "in one PID namespace, with procfs not hiding it");
     }
     return true;
 }
 
 void peer_clear(Peer *peer)
 {
-    if (peer->directory_fd >= 0) {
-        close(peer->directory_fd);
-    }
-    peer->directory_fd = -1;
+    vperf_close(&peer->directory_fd);
 }
 
 /*
@@ -87,15 +83,15 @@ int peer_open_on_thread(const Peer *peer, pid_t thread,
     int fd;
 
     if (thread_fd < 0 && (errno == EMFILE || errno == ENFILE)) {
-        g_set_error_literal(error, VPERF_ERROR, VIRTIO_PERF_S_LIMIT,
-                            "the host's broker is out of file descriptors; "
-                            "raise its limit on open files");
+        vperf_fail(error, VIRTIO_PERF_S_LIMIT,
+                   "the host's broker is out of file descriptors; raise its "
+                   "limit on open files");
         return -1;
     }
     if (thread_fd < 0) {
-        g_set_error_literal(error, VPERF_ERROR, VIRTIO_PERF_S_DENIED,
-                            "the thread is not the VMM's own; the broker "
-                            "serves no other, and no other PID namespace");
+        vperf_fail(error, VIRTIO_PERF_S_DENIED,
+                   "the thread is not the VMM's own; the broker serves no "
+                   "other, and no other PID namespace");
         return -1;
     }
 
@@ -105,9 +101,9 @@ int peer_open_on_thread(const Peer *peer, pid_t thread,
      */
     fd = opener(thread, opaque, error);
     if (fd >= 0 && !may_watch(peer, thread_fd)) {
-        g_set_error_literal(error, VPERF_ERROR, VIRTIO_PERF_S_DENIED,
-                            "the VMM's thread has exited or changed its "
-                            "privilege; start the VMM as the user it runs as");
+        vperf_fail(error, VIRTIO_PERF_S_DENIED,
+                   "the VMM's thread has exited or changed its privilege; "
+                   "start the VMM as the user it runs as");
         close(fd);
         fd = -1;
     }
@@ -120,9 +116,9 @@ static int open_pidfd(pid_t thread, void *opaque, GError **error)
     int fd = syscall(SYS_pidfd_open, thread, PIDFD_THREAD);
 
     if (fd < 0) {
-        g_set_error(error, VPERF_ERROR, VIRTIO_PERF_S_CANNOT_COUNT,
-                    "the broker cannot get a pidfd of a thread: %s; that needs "
-                    "Linux 6.9 or later", g_strerror(errno));
+        vperf_fail(error, VIRTIO_PERF_S_CANNOT_COUNT,
+                   "the broker cannot get a pidfd of a thread: %s; that needs "
+                   "Linux 6.9 or later", g_strerror(errno));
     }
     return fd;
 }

@@ -5,7 +5,7 @@
 
 #include <sys/socket.h>
 
-#include "host.h"
+#include "host/host.h"
 
 typedef struct Peer {
     struct ucred credentials;

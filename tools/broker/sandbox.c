@@ -10,7 +10,7 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
-#include "host-internal.h"
+#include "host/host.h"
 #include "sandbox.h"
 
 /* Above this, Debian's kernels let only CAP_SYS_ADMIN open perf events. */

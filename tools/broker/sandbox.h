@@ -3,7 +3,6 @@
 #define BROKER_SANDBOX_H
 
 #include <glib.h>
-#include <stdbool.h>
 
 /* Gives up all that serving peers does not need. Call before any thread. */
 bool sandbox_enter(GError **error);

@@ -8,13 +8,12 @@
 #include <limits.h>
 #include <signal.h>
 #include <sys/ioctl.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
 #include "encoder.h"
-#include "host-internal.h"
-#include "switch-log.h"
-#include "tracepoint.h"
+#include "event/event.h"
+#include "host/host.h"
+#include "perf/perf.h"
 #include "tracer.h"
 
 #define FORWARD_INTERVAL_US 10000
@@ -66,10 +65,9 @@ typedef struct HostRecord {
 
 static bool fail(GError **error, const char *action, const char *advice)
 {
-    g_set_error(error, VPERF_ERROR, VIRTIO_PERF_S_CANNOT_COUNT,
-                "the host's broker cannot %s: %s; %s", action,
-                g_strerror(errno), advice);
-    return false;
+    return vperf_fail(error, VIRTIO_PERF_S_CANNOT_COUNT,
+                      "the host's broker cannot %s: %s; %s", action,
+                      g_strerror(errno), advice);
 }
 
 static int open_attr(pid_t thread, void *attr, GError **error)
@@ -111,7 +109,7 @@ static void close_event(Tracer *tracer, Stream *stream, unsigned source)
 static void close_ring(Stream *stream)
 {
     if (stream->ring) {
-        munmap(g_steal_pointer(&stream->ring), vperf_broker_ring_size());
+        vperf_ring_unmap(g_steal_pointer(&stream->ring));
         close(stream->ring_fd);
     }
 }
@@ -152,22 +150,19 @@ static bool open_ring(Tracer *tracer, Stream *stream, GError **error)
 {
     struct perf_event_attr attr = timed_attr(PERF_TYPE_SOFTWARE,
                                              PERF_COUNT_SW_DUMMY);
-    void *ring;
 
     stream->ring_fd = peer_open_on_thread(tracer->peer, stream->thread,
                                           open_attr, &attr, error);
     if (stream->ring_fd < 0) {
         return false;
     }
-    ring = mmap(NULL, vperf_broker_ring_size(), PROT_READ | PROT_WRITE,
-                MAP_SHARED, stream->ring_fd, 0);
-    if (ring == MAP_FAILED) {
+    stream->ring = vperf_ring_map(stream->ring_fd,
+                                  vperf_broker_ring_size() - getpagesize());
+    if (!stream->ring) {
         fail(error, "lock memory for records", "raise its RLIMIT_MEMLOCK");
         close(stream->ring_fd);
-        return false;
     }
-    stream->ring = ring;
-    return true;
+    return stream->ring;
 }
 
 static int open_forwarded(Tracer *tracer, Stream *stream,
@@ -201,14 +196,11 @@ static int open_forwarded(Tracer *tracer, Stream *stream,
  */
 static int open_alarm(pid_t thread, void *attr, GError **error)
 {
-    struct f_owner_ex owner = { .type = F_OWNER_TID, .pid = thread };
     int fd = open_attr(thread, attr, error);
 
     if (fd >= 0 &&
         (ioctl(fd, PERF_EVENT_IOC_SET_FILTER, "!(prev_state & 255)") ||
-         fcntl(fd, F_SETOWN_EX, &owner) ||
-         fcntl(fd, F_SETSIG, VPERF_BROKER_PREEMPT_SIGNAL) ||
-         fcntl(fd, F_SETFL, O_ASYNC))) {
+         !vperf_signal_overflows(fd, thread, VPERF_BROKER_PREEMPT_SIGNAL))) {
         fail(error, "watch for preemptions", "try again");
         close(fd);
         return -1;
@@ -235,15 +227,15 @@ static Encoder *load_encoder(const Peer *peer, char **words, GError **error)
     Encoder *encoder;
 
     if (hazard) {
-        g_set_error(error, VPERF_ERROR, VIRTIO_PERF_S_DENIED,
-                    "no policy can allow %.60s, which %s", words[0], hazard);
+        vperf_fail(error, VIRTIO_PERF_S_DENIED,
+                   "no policy can allow %.60s, which %s", words[0], hazard);
         return NULL;
     }
     format = vperf_tracepoint_format(VPERF_TRACEFS, words[0], NULL);
     if (!format) {
-        g_set_error(error, VPERF_ERROR, VIRTIO_PERF_S_CANNOT_COUNT,
-                    "the host has no tracepoint %.60s, or no tracefs; the "
-                    "operator must run \"virtio-perf policy check\"", words[0]);
+        vperf_fail(error, VIRTIO_PERF_S_CANNOT_COUNT,
+                   "the host has no tracepoint %.60s, or no tracefs; the "
+                   "operator must run \"virtio-perf policy check\"", words[0]);
         return NULL;
     }
     encoder = encoder_new(words, format, error);
@@ -259,10 +251,9 @@ static bool select_source(Tracer *tracer, unsigned source, const char *text,
 {
     if (tracer->selections[source]) {
         if (!g_str_equal(tracer->selections[source], text)) {
-            g_set_error_literal(error, VPERF_ERROR, VIRTIO_PERF_S_INVALID,
-                                "the broker got a request for a source that "
-                                "runs another tracepoint");
-            return false;
+            return vperf_fail(error, VIRTIO_PERF_S_INVALID,
+                              "the broker got a request for a source that runs "
+                              "another tracepoint");
         }
         return true;
     }
@@ -283,10 +274,9 @@ bool tracer_start(Tracer *tracer, const VPerfBrokerTraceRequest *request,
     int fd;
 
     if (tracer->events == MAX_EVENTS) {
-        g_set_error_literal(error, VPERF_ERROR, VIRTIO_PERF_S_LIMIT,
-                            "the host's broker holds too many tracepoints for "
-                            "this guest; disable some");
-        return false;
+        return vperf_fail(error, VIRTIO_PERF_S_LIMIT,
+                          "the host's broker holds too many tracepoints for "
+                          "this guest; disable some");
     }
     if (!select_source(tracer, source, request->selection, words, error)) {
         return false;
@@ -335,9 +325,7 @@ static bool encode(Tracer *tracer, const Stream *stream, const HostRecord *host,
     uint16_t id;
 
     memcpy(&id, host->sample.raw, sizeof(id));
-    for (uint64_t left = tracer->forwarded; left; left &= left - 1) {
-        unsigned source = __builtin_ctzll(left);
-
+    VPERF_FOR_EACH_BIT(source, tracer->forwarded) {
         if (encoder_id(tracer->encoders[source]) == id) {
             *record = (VPerfBrokerRecord) {
                 .vcpu = stream->vcpu,
@@ -371,7 +359,7 @@ static void send_batch(Tracer *tracer, Stream *stream, VPerfBrokerRecord *batch,
 /* Returns the share of the ring that was in use. */
 static double forward_stream(Tracer *tracer, Stream *stream)
 {
-    uint64_t end = __atomic_load_n(&stream->ring->data_head, __ATOMIC_ACQUIRE);
+    uint64_t end = vperf_ring_head(stream->ring);
     double used = end - stream->ring->data_tail;
     VPerfBrokerRecord batch[BATCH];
     unsigned count = 0;

@@ -6,7 +6,7 @@
 #ifndef BROKER_TRACER_H
 #define BROKER_TRACER_H
 
-#include "broker-protocol.h"
+#include "broker/broker.h"
 #include "peer.h"
 
 typedef struct Tracer Tracer;

@@ -5,8 +5,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "cli.h"
-#include "run.h"
+#include "common/common.h"
+#include "doctor/doctor.h"
+#include "manage/manage.h"
+#include "monitor/monitor.h"
+#include "profile/profile.h"
+#include "trace/trace.h"
 
 static const CliCommand commands[] = {
     { "list", "[GUEST...]", "Show the guests on this host", cli_list },

@@ -1,34 +1,30 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
-subdir('control')
 subdir('doctor')
+subdir('guests')
 subdir('monitor')
 subdir('profile')
 subdir('trace')
 
 cli = executable('virtio-perf',
-                 control_sources,
                  doctor_sources,
+                 guests_sources,
                  monitor_sources,
                  files(
-                   'arguments.c',
-                   'event-syntax.c',
-                   'libvirt.c',
-                   'list.c',
+                   'common/arguments.c',
+                   'common/event-syntax.c',
+                   'common/print.c',
+                   'common/run.c',
                    'main.c',
-                   'policy.c',
-                   'print.c',
-                   'reload.c',
-                   'run.c',
-                   'vms/devices.c',
-                   'vms/identity.c',
-                   'vms/threads.c',
-                   'vms/vms.c',
+                   'manage/libvirt.c',
+                   'manage/list.c',
+                   'manage/policy.c',
+                   'manage/reload.c',
                  ),
                  trace_sources,
                  c_args: '-DVPERF_VERSION="@0@"'.format(meson.project_version()),
                  dependencies: [
                    vperf,
-                   agent_core,
+                   vperf_services,
                    libbpf,
                    dependency('json-glib-1.0', version: '>=1.6'),
                    monitor_libraries,

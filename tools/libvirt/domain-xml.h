@@ -4,7 +4,6 @@
 #define VPERF_DOMAIN_XML_H
 
 #include <glib.h>
-#include <stdbool.h>
 
 #define DOMAIN_XML_DRIVER "virtio-perf-pci"
 

@@ -6,8 +6,8 @@
 #include <unistd.h>
 
 #include "domain-xml.h"
-#include "plugin.h"
-#include "policy.h"
+#include "libvirt.h"
+#include "policy/policy.h"
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(virConnect, virConnectClose)
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(virDomain, virDomainFree)

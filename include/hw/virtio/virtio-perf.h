@@ -4,17 +4,11 @@
 #define HW_VIRTIO_PERF_H
 
 #include "hw/virtio/virtio.h"
-#include "hw/virtio/perf-lib/session.h"
-#include "qapi/qapi-types-virtio-perf.h"
-#include "qemu/coroutine.h"
+#include "hw/virtio/perf-lib/device/device.h"
 #include "qom/object.h"
 
 #define TYPE_VIRTIO_PERF "virtio-perf-device"
 OBJECT_DECLARE_SIMPLE_TYPE(VirtIOPerf, VIRTIO_PERF)
-
-typedef struct VirtIOPerfAgent VirtIOPerfAgent;
-typedef struct VirtIOPerfJob VirtIOPerfJob;
-typedef struct VirtIOPerfTrace VirtIOPerfTrace;
 
 /* The BQL guards all of this. */
 struct VirtIOPerf {
@@ -22,52 +16,33 @@ struct VirtIOPerf {
 
     char *policy_path;
     char *broker_path;
-    CoMutex policy_lock;    /* keeps reloads in order */
 
-    VPerfSession *session;
+    VPerfDevice *core;
     unsigned max_vcpus;
+    char *guest_model;
+    char *uuid;
 
     /* virtio-perf-migration.c */
     VMChangeStateEntry *vm_state;
-    uint8_t *saved;
-    uint32_t saved_size;
-    VPerfCodeRange own_exits;
-    bool has_moved;     /* and the driver has yet to be told */
-
-    /* virtio-perf-agent.c */
-    VirtIOPerfAgent *agent;
-
-    /* virtio-perf-request.c */
-    VirtIOPerfJob *job;
-    QEMUTimer *request_timer;
-    QEMUTimer *broker_timer;
-    int broker_fd;
-    guint broker_watch;
-    bool broker_check_is_due;
-    DeviceListener vcpu_listener;
+    NotifierWithReturn migration;
+    VPerfState state;
 
     /* virtio-perf-doorbell.c */
     EventNotifier doorbell;
     MemoryListener doorbell_listener;
     bool ioeventfd_started;
+    bool doorbell_is_wanted;
     bool doorbell_assigned;
 
-    /* virtio-perf-sample.c */
+    /* virtio-perf-vcpu.c */
     Notifier vcpu_return;
-    unsigned long *drain_is_queued;
-
-    /* virtio-perf-trace.c */
-    VirtIOPerfTrace *trace;
+    DeviceListener vcpu_listener;
+    unsigned long *vcpus_woken;
 };
 
-/* The VM's device, or NULL. */
+/*
+ * The VM's device, or NULL. Without the BQL, call it under the RCU read lock.
+ */
 VirtIOPerf *virtio_perf_find(void);
-
-/* Whether the guest has a PMU of its own beside the device, and why. */
-VirtioPerfNativePmu virtio_perf_native_pmu(void);
-
-/* A NULL path reads the present file again. On failure nothing changes. */
-bool coroutine_fn virtio_perf_load_policy(VirtIOPerf *vperf, const char *path,
-                                          Error **errp);
 
 #endif

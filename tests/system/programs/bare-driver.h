@@ -6,7 +6,6 @@
 #ifndef TESTS_BARE_DRIVER_H
 #define TESTS_BARE_DRIVER_H
 
-#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 

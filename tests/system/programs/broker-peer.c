@@ -13,7 +13,9 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "broker-client.h"
+#include "broker/broker.h"
+
+static const VPerfCodeRange no_code;
 
 #define VCPUS 2
 #define PATIENCE_US (30 * G_USEC_PER_SEC)
@@ -48,7 +50,8 @@ static void assert_thread_refused(VPerfBroker *broker, pid_t thread)
     g_autoptr(GError) error = NULL;
 
     g_assert_cmpint(vperf_broker_open(broker, &vcpu_clock, 0, 0, thread,
-                                      &error), ==, -1);
+                                      no_code, &error),
+                    ==, -1);
     g_assert_error(error, VPERF_ERROR, VIRTIO_PERF_S_DENIED);
     g_clear_error(&error);
     g_assert_false(vperf_broker_bind_vcpu(broker, 0, thread, &error));
@@ -64,7 +67,8 @@ static void test_only_own_threads(void)
     vperf_host_probe(&host);
     g_assert_cmpint(vperf_host_open(&host, &vcpu_clock, 0, 0, NULL), ==, -1);
     g_assert_cmpint(vperf_broker_open(broker, &vcpu_clock, 0, 0, gettid(),
-                                      NULL), >=, 0);
+                                      no_code, NULL),
+                    >=, 0);
     start_filler(broker);
     g_assert_true(vperf_broker_bind_vcpu(broker, 0, gettid(), NULL));
 
@@ -118,9 +122,9 @@ static void test_exits_take_no_filter(void)
     g_autoptr(VPerfBroker) broker = connect_broker();
     VPerfEvent exits = { VIRTIO_PERF_TYPE_VCPU, 0, VIRTIO_PERF_VCPU_EXITS };
     int fds[] = {
-        vperf_broker_open(broker, &exits, 0, 0, gettid(), NULL),
-        vperf_broker_open_exits(broker, &exits, (VPerfCodeRange) { 4, 8 },
-                                gettid(), NULL),
+        vperf_broker_open(broker, &exits, 0, 0, gettid(), no_code, NULL),
+        vperf_broker_open(broker, &exits, 0, 0, gettid(),
+                          (VPerfCodeRange) { 4, 8 }, NULL),
     };
 
     for (unsigned i = 0; i < G_N_ELEMENTS(fds); i++) {
@@ -152,7 +156,8 @@ static void test_takes_back_pages(void)
 /* Returns an epoll set, which lists the event for as long as anyone has it. */
 static int leave_event_with(VPerfBroker *broker, unsigned counter)
 {
-    int event = vperf_broker_open(broker, &vcpu_clock, 0, 0, gettid(), NULL);
+    int event = vperf_broker_open(broker, &vcpu_clock, 0, 0, gettid(), no_code,
+                                  NULL);
     int watcher = epoll_create1(0);
     struct epoll_event nothing = { 0 };
 

@@ -3,7 +3,6 @@
 #include <err.h>
 #include <fcntl.h>
 #include <linux/kexec.h>
-#include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/reboot.h>

@@ -11,8 +11,8 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "../../../tools/cli/doctor/loops.h"
 #include "calls.h"
+#include "../../../tools/cli/doctor/loops.h"
 #include "spin.h"
 
 /* A prime, so that no round sampling period keeps step with the rounds. */

@@ -2,9 +2,10 @@
 /* virtio-perf doctor: its arguments, and whether this is a host or a guest. */
 #include <unistd.h>
 
-#include "../cli.h"
-#include "../control/guests.h"
-#include "broker-client.h"
+#include "../common/common.h"
+#include "../guests/guests.h"
+#include "broker/broker.h"
+#include "checks.h"
 #include "doctor.h"
 
 static bool is_virtual_machine(void)

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 /* Finds the event that a user has typed, as perf would. */
-#include "../event-syntax.h"
-#include "doctor.h"
-#include "host.h"
+#include "../common/common.h"
+#include "checks.h"
+#include "host/host.h"
 
 /*
  * perf's names for a vendor's events are in tables inside perf, and many are not

@@ -2,8 +2,8 @@
 /* What doctor has found, and the exit status that follows from it. */
 #include <stdlib.h>
 
-#include "../cli.h"
-#include "doctor.h"
+#include "../common/common.h"
+#include "checks.h"
 
 /* Of --verify: no count was wrong, but some could not be taken. */
 #define EXIT_INCOMPLETE 3

@@ -5,8 +5,8 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
-#include "doctor.h"
-#include "perf-syscall.h"
+#include "checks.h"
+#include "perf/perf.h"
 
 #define PCI_DEVICES "/sys/bus/pci/devices"
 #define PCI_VENDOR_VIRTIO 0x1af4

@@ -2,9 +2,9 @@
 /* doctor on a host: does what QEMU would do for a guest, on its own thread. */
 #include <unistd.h>
 
-#include "../control/guests.h"
-#include "broker-client.h"
-#include "doctor.h"
+#include "../guests/guests.h"
+#include "broker/broker.h"
+#include "checks.h"
 
 static void check_kvm(void)
 {
@@ -49,9 +49,7 @@ static void check_filler(VPerfBroker *broker)
         doctor_report(VERDICT_NOTE, "filler", "QEMU will fill the counter "
                       "pages, which is slower: %s", error->message);
     }
-    if (pages >= 0) {
-        close(pages);
-    }
+    vperf_close(&pages);
 }
 
 static void describe_pmu(VPerfBroker *broker, const VPerfHost *host)
@@ -82,6 +80,7 @@ static void check_event(VPerfBroker *broker, const VPerfHost *host,
     for (unsigned part = 0; part < vperf_host_parts(host, &event); part++) {
         int fd = broker ?
                  vperf_broker_open(broker, &event, 0, part, gettid(),
+                                   (VPerfCodeRange) { 0 },
                                    &error) :
                  vperf_host_open(host, &event, part, gettid(), &error);
 

@@ -2,8 +2,8 @@
 /* doctor --verify: counts loops whose results are known. */
 #include <inttypes.h>
 
-#include "../cli.h"
-#include "doctor.h"
+#include "../common/common.h"
+#include "checks.h"
 #include "loops.h"
 
 /* Enough to drown the instructions around a loop. */

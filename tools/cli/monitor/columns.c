@@ -11,6 +11,7 @@ typedef struct Definition {
     const char *source;
 } Definition;
 
+/* A formula of events names them by role here. ROLES stands for no second. */
 static const Definition definitions[] = {
     { "cpu_percent", "CPU%", FORMULA_CPU,
       .source = "sched_switch: all of its threads; 100 is one host CPU" },
@@ -64,6 +65,20 @@ const char *state_name(State state)
 const char *kvm_refusal(const Report *report)
 {
     return report->sees_kvm ? NULL : "the host has not loaded KVM";
+}
+
+static bool is_of_events(Formula formula)
+{
+    return formula == FORMULA_RATE || formula == FORMULA_RATIO ||
+           formula == FORMULA_HITS || formula == FORMULA_MISSES;
+}
+
+/* An agent reports only the CPU time and the events of each program. */
+static bool program_has(const Column *column, const Row *row)
+{
+    return is_of_events(column->formula) ||
+           column->formula == FORMULA_COUNTED ||
+           (column->formula == FORMULA_CPU && !row->idle);
 }
 
 static bool needs_kvm(const Column *column)
@@ -156,7 +171,7 @@ GPtrArray *columns_new(const Report *report)
     const Events *events = report->events;
 
     for (unsigned i = 0; i < G_N_ELEMENTS(definitions); i++) {
-        if (definitions[i].formula >= FORMULA_RATE) {
+        if (is_of_events(definitions[i].formula)) {
             add_role_column(columns, &definitions[i], events);
         } else {
             Column *column = add_column(columns, &definitions[i]);
@@ -251,8 +266,7 @@ Value column_value(const Column *column, const Report *report, const Row *row)
 {
     double percent = 100.0 / row->duration;
 
-    if (row->program && column->formula < FORMULA_COUNTED &&
-        (column->formula != FORMULA_CPU || row->idle)) {
+    if (row->program && !program_has(column, row)) {
         return (Value) { STATE_UNDEFINED };
     }
     if (column->refusal || (needs_kvm(column) && !row->guest->kvm) ||

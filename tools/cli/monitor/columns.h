@@ -7,7 +7,7 @@
 
 typedef enum State {
     STATE_KNOWN,
-    STATE_UNDEFINED,        /* a ratio of nothing, or not a program's */
+    STATE_UNDEFINED,        /* it divides by 0, or only a whole guest has it */
     STATE_NOT_COUNTED,      /* the event had no counter while the guest ran */
     STATE_NOT_SUPPORTED,
 } State;
@@ -19,7 +19,7 @@ typedef struct Value {
 
 typedef enum Formula {
     FORMULA_CPU,
-    FORMULA_PLACE,          /* first is the place */
+    FORMULA_PLACE,          /* the CPU time in one place, such as guest mode */
     FORMULA_WAIT,
     FORMULA_CAUSED,
     FORMULA_EXITS,
@@ -35,6 +35,10 @@ typedef struct Column {
     char *key;
     char *heading;
     Formula formula;
+    /*
+     * The formula's operands. For FORMULA_PLACE, first is a place of the tally.
+     * For a formula of events, each is an index in Events.list, or NO_EVENT.
+     */
     int first;
     int second;
     /* Where it comes from, and why this host has no figure, if so. */

@@ -9,9 +9,9 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
-#include "../cli.h"
+#include "../common/common.h"
 #include "counters.h"
-#include "host-internal.h"
+#include "host/host.h"
 
 /* What a ratio needs. */
 #define PAIR 2
@@ -99,9 +99,7 @@ static void open_event(Counters *counters, const GArray *core_types,
             continue;
         }
         cause = cause ?: errno;
-        if (fd >= 0) {
-            close(fd);
-        }
+        vperf_close(&fd);
     }
     if (fds->len) {
         g_ptr_array_add(counters->events, g_steal_pointer(&fds));
@@ -148,10 +146,7 @@ static void stop(Counters *counters)
 {
     g_clear_handle_id(&counters->timer, g_source_remove);
     set_counting(counters, false);
-    if (counters->lock >= 0) {
-        close(counters->lock);
-        counters->lock = -1;
-    }
+    vperf_close(&counters->lock);
 }
 
 void counters_free(Counters *counters)

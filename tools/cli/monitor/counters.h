@@ -3,7 +3,7 @@
 #ifndef VPERF_MONITOR_COUNTERS_H
 #define VPERF_MONITOR_COUNTERS_H
 
-#include "../control/guests.h"
+#include "../guests/guests.h"
 #include "events.h"
 #include "tally.h"
 

@@ -3,7 +3,7 @@
 #include <glob.h>
 #include <string.h>
 
-#include "../event-syntax.h"
+#include "../common/common.h"
 #include "events.h"
 
 #define GUEST_MODES (VIRTIO_PERF_EVENT_USER | VIRTIO_PERF_EVENT_KERNEL)

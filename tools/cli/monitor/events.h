@@ -3,7 +3,7 @@
 #ifndef VPERF_MONITOR_EVENTS_H
 #define VPERF_MONITOR_EVENTS_H
 
-#include "host.h"
+#include "host/host.h"
 #include "tally-maps.h"
 
 /* The two of a ratio are neighbours, so that they count at the same time. */

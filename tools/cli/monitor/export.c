@@ -7,9 +7,10 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "../cli.h"
+#include "../common/common.h"
 #include "metrics.h"
 #include "monitor.h"
+#include "watcher.h"
 
 #define LOOPBACK "127.0.0.1"
 #define DEFAULT_PORT 9473

@@ -2,7 +2,7 @@
 /* A report as one line of JSON. */
 #include <json-glib/json-glib.h>
 
-#include "../cli.h"
+#include "../common/common.h"
 #include "output.h"
 
 /* Raised when a member changes its meaning or goes, not when one is added. */

@@ -11,12 +11,12 @@ monitor_sources = [
     'export.c',
     'json.c',
     'metrics.c',
-    'monitor.c',
     'programs.c',
     'stat.c',
     'table.c',
     'tally.c',
     'top.c',
+    'watcher.c',
     'write.c',
   ),
 ]

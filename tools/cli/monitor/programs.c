@@ -6,10 +6,10 @@
 #include <inttypes.h>
 #include <poll.h>
 
-#include "agent/count-report.h"
+#include "agent/agent.h"
 #include "programs.h"
 
-G_STATIC_ASSERT(TALLY_MAX_EVENTS == VPERF_COUNT_MAX_EVENTS);
+static_assert(TALLY_MAX_EVENTS == VPERF_COUNT_MAX_EVENTS);
 
 /* Events that do not fit the guest's counters take turns at each report. */
 #define REPORTS_PER_INTERVAL 4
@@ -107,7 +107,7 @@ static bool take_frame(void *opaque, const VPerfFrame *frame, GError **error)
     }
     if (frame->size < sizeof(report) || size % sizeof(program) ||
         size / sizeof(program) > VPERF_COUNT_MAX_PROGRAMS) {
-        return vperf_agent_fail(error, "its agent sent a malformed report");
+        return vperf_fail_plain(error, "its agent sent a malformed report");
     }
     memcpy(&report, frame->data, sizeof(report));
     programs->counting = true;

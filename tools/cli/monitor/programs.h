@@ -3,7 +3,7 @@
 #ifndef VPERF_MONITOR_PROGRAMS_H
 #define VPERF_MONITOR_PROGRAMS_H
 
-#include "../control/agent-client.h"
+#include "../guests/guests.h"
 #include "report.h"
 
 typedef struct Programs Programs;

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 /* Rows, and who is to blame for their waits. */
-#include "../cli.h"
+#include "../common/common.h"
 #include "report.h"
 
 /* The least waiting, as a share of one CPU, that makes a hog. */

@@ -47,7 +47,8 @@ struct Row {
     bool idle;              /* it is the guest's idle time, and no program */
     uint64_t duration;      /* for which it was watched */
     TallyAccount used;
-    uint32_t refused_events;    /* by index: a program's guest lacks them */
+    /* For a program: a bit for each event that its guest cannot count. */
+    uint32_t refused_events;
     /* The rest is a whole guest's. */
     bool ended;
     uint64_t caused;        /* other guests' waits behind it */

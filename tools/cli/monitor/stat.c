@@ -5,10 +5,10 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "../cli.h"
-#include "../run.h"
+#include "../common/common.h"
 #include "monitor.h"
 #include "output.h"
+#include "watcher.h"
 
 #define MIN_INTERVAL_MS 10
 /* The most that a guest can have run before it is found. */

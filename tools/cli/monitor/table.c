@@ -2,7 +2,7 @@
 /* A report as a table for people. */
 #include <string.h>
 
-#include "../cli.h"
+#include "../common/common.h"
 #include "output.h"
 
 #define TIME_WIDTH 9

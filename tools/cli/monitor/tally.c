@@ -6,8 +6,8 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 
-#include "tally.h"
 #include "tally.bpf.skel.h"
+#include "tally.h"
 
 /* PROC_PID_INIT_INO: the kernel's tasks carry the pids of this namespace. */
 #define HOST_PID_NAMESPACE 0xeffffffc

@@ -3,7 +3,7 @@
 #ifndef VPERF_MONITOR_TALLY_H
 #define VPERF_MONITOR_TALLY_H
 
-#include "../vms/vms.h"
+#include "../guests/guests.h"
 #include "tally-maps.h"
 
 typedef struct Tally Tally;

@@ -8,9 +8,10 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
-#include "../cli.h"
+#include "../common/common.h"
 #include "monitor.h"
 #include "output.h"
+#include "watcher.h"
 
 #define DEFAULT_DELAY 2.0
 #define MIN_DELAY 0.1

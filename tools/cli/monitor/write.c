@@ -2,7 +2,7 @@
 /* Each report reaches its reader whole, and at once. */
 #include <errno.h>
 
-#include "../cli.h"
+#include "../common/common.h"
 #include "output.h"
 
 bool output_write(const GString *text, FILE *file, const char *path)

@@ -3,7 +3,8 @@
 #include <inttypes.h>
 #include <poll.h>
 
-#include "clock.h"
+#include "base/base.h"
+#include "control/control.h"
 #include "recording.h"
 
 /* Of one guest. Each may add as many names as the protocol allows. */

@@ -117,11 +117,11 @@ static bool take_names(Joiner *joiner, const VPerfFrame *frame, GError **error)
         Name name = { .is_program = kind == VPERF_NAME_PROGRAM };
 
         if (!object || !text || !*text || kind > VPERF_NAME_PROGRAM) {
-            return vperf_agent_fail(error, "its agent sent a malformed name");
+            return vperf_fail_plain(error, "its agent sent a malformed name");
         }
         if (joiner->names->len == VPERF_PROFILE_MAX_NAMES ||
             joiner->name_bytes > VPERF_PROFILE_MAX_NAME_BYTES) {
-            return vperf_agent_fail(error, "its agent sent too many names; "
+            return vperf_fail_plain(error, "its agent sent too many names; "
                                     "record for a shorter time");
         }
         name.id = name.is_program ? profile_text(joiner->writer, text) :
@@ -211,7 +211,7 @@ bool joiner_join(Joiner *joiner, uint64_t now, GError **error)
         size = join_stack(joiner, joiner->stacks->data + done,
                           joiner->stacks->len - done);
         if (!size) {
-            return vperf_agent_fail(error, "its agent sent a malformed stack");
+            return vperf_fail_plain(error, "its agent sent a malformed stack");
         }
     }
     g_byte_array_set_size(joiner->stacks, 0);
@@ -219,5 +219,5 @@ bool joiner_join(Joiner *joiner, uint64_t now, GError **error)
         give_up_all_until(joiner, now - MAX_WAIT_NANOSECONDS);
     }
     return !joiner->overrun ||
-           vperf_agent_fail(error, "it cannot keep up; sample less often");
+           vperf_fail_plain(error, "it cannot keep up; sample less often");
 }

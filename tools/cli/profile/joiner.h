@@ -7,8 +7,8 @@
 #ifndef VPERF_CLI_JOINER_H
 #define VPERF_CLI_JOINER_H
 
-#include "agent-profile.h"
-#include "profile.h"
+#include "agent/agent.h"
+#include "model.h"
 
 #define HOST_MAX_DEPTH (PROFILE_MAX_DEPTH - VPERF_PROFILE_MAX_DEPTH)
 

@@ -4,7 +4,7 @@ embed = generator(find_program('../../../scripts/embed'),
 zlib = dependency('zlib')
 
 # Tests and benchmarks write and read recordings with these.
-profile_sources = files('../print.c', 'profile.c', 'profile-read.c', 'profile-write.c')
+profile_sources = files('../common/print.c', 'model.c', 'profile-read.c', 'profile-write.c')
 joiner_source = files('joiner.c')
 profile_includes = include_directories('.', '..')
 profile_format = declare_dependency(

@@ -7,9 +7,9 @@
 #include <unistd.h>
 #include <zlib.h>
 
-#include "cli.h"
+#include "../common/common.h"
+#include "model.h"
 #include "pprof.h"
-#include "profile.h"
 #include "protobuf.h"
 
 /* Also the limit on one field. */

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 /* Writes a pprof profile as it grows. */
-#include "cli.h"
+#include "../common/common.h"
+#include "model.h"
 #include "pprof.h"
-#include "profile.h"
 #include "protobuf.h"
 
 #define THE_MAPPING 1

@@ -6,7 +6,6 @@
 #ifndef VPERF_CLI_PROTOBUF_H
 #define VPERF_CLI_PROTOBUF_H
 
-#include <stdbool.h>
 #include <stdint.h>
 #include <string.h>
 

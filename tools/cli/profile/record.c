@@ -8,10 +8,10 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "cli.h"
-#include "clock.h"
+#include "../common/common.h"
+#include "base/base.h"
+#include "profile.h"
 #include "recording.h"
-#include "run.h"
 
 #define SAVE_NANOSECONDS 250000000
 

@@ -4,7 +4,7 @@
 
 #include <poll.h>
 
-#include "cli.h"
+#include "../common/common.h"
 
 #define HOST_KALLSYMS "/proc/kallsyms"
 #define MAX_START_TIME (5 * G_TIME_SPAN_SECOND)

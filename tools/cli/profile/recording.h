@@ -3,12 +3,10 @@
 #ifndef VPERF_CLI_RECORDING_H
 #define VPERF_CLI_RECORDING_H
 
-#include "control/agent-client.h"
+#include "../guests/guests.h"
 #include "joiner.h"
 #include "sampler.h"
-#include "tasks.h"
-#include "vms/devices.h"
-#include "vms/vms.h"
+#include "symbols/symbols.h"
 
 typedef struct GuestKernel {
     char *guest;            /* NULL for any */

@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "cli.h"
+#include "../common/common.h"
 #include "report.h"
 
 #define MAX_CALLERS 8

@@ -6,7 +6,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "cli.h"
+#include "../common/common.h"
+#include "profile.h"
 #include "report.h"
 
 #define DEFAULT_COLUMNS "guest,context,program,function"

@@ -3,7 +3,7 @@
 #ifndef VPERF_CLI_REPORT_H
 #define VPERF_CLI_REPORT_H
 
-#include "profile.h"
+#include "model.h"
 
 /* A table's columns are a bitmap of Label and of this. */
 #define COLUMN_FUNCTION LABEL_COUNT

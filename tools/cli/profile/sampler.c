@@ -19,10 +19,10 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
-#include "clock.h"
-#include "event-syntax.h"
-#include "host-internal.h"
-#include "tasks.h"
+#include "../common/common.h"
+#include "base/base.h"
+#include "host/host.h"
+#include "symbols/symbols.h"
 
 #define CLOCK_NAME "cpu-clock"
 #define NANOSECONDS_PER_SECOND 1000000000
@@ -171,8 +171,9 @@ static bool choose_period(Sampler *sampler, const SamplerOptions *options,
     } else if (!sampler->is_clock) {
         sampler->period = DEFAULT_PERIOD;
         if (options->frequency) {
-            g_set_error(error, VPERF_ERROR, 0, "\"%s\" has no steady rate; "
-                        "give a period with -c instead of -F", sampler->name);
+            vperf_fail(error, 0,
+                       "\"%s\" has no steady rate; give a period with -c "
+                       "instead of -F", sampler->name);
         }
         return !options->frequency;
     }
@@ -303,13 +304,13 @@ static bool open_events(Sampler *sampler, GError **error)
         }
         cause = errno;
         if (!is_open && vperf_cpu_is_online(cpu)) {
-            g_set_error(error, VPERF_ERROR, 0, "cannot sample \"%s\" on CPU "
-                        "%d: %s", sampler->name, cpu, explain(cause));
+            vperf_fail(error, 0, "cannot sample \"%s\" on CPU %d: %s",
+                       sampler->name, cpu, explain(cause));
         }
     }
     if (!*error && !sampler->fds->len) {
-        g_set_error(error, VPERF_ERROR, 0, "cannot sample \"%s\": %s",
-                    sampler->name, explain(ENOENT));
+        vperf_fail(error, 0, "cannot sample \"%s\": %s", sampler->name,
+                   explain(ENOENT));
     }
     return !*error;
 }
@@ -363,8 +364,8 @@ bool sampler_follow(Sampler *sampler, pid_t tid, int signal, GError **error)
                   !(sampler->is_enabled && ioctl(fd, PERF_EVENT_IOC_ENABLE, 0));
     }
     if (!is_open) {
-        g_set_error(error, VPERF_ERROR, 0, "cannot sample its thread %d: %s",
-                    tid, explain(errno));
+        vperf_fail(error, 0, "cannot sample its thread %d: %s", tid,
+                   explain(errno));
         sampler_unfollow(sampler, tid);
     }
     return is_open;

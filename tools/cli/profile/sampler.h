@@ -3,8 +3,8 @@
 #ifndef VPERF_CLI_SAMPLER_H
 #define VPERF_CLI_SAMPLER_H
 
-#include "profile.h"
-#include "rings.h"
+#include "model.h"
+#include "symbols/symbols.h"
 
 #define SAMPLER_DEFAULT_FREQUENCY 997
 #define SAMPLER_MAX_FREQUENCY 20000

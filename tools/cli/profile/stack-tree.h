@@ -3,7 +3,7 @@
 #ifndef VPERF_CLI_STACK_TREE_H
 #define VPERF_CLI_STACK_TREE_H
 
-#include "profile.h"
+#include "model.h"
 
 typedef struct TreeVisitor {
     /* Its children come next, by name, and then leave(); unless it is false. */

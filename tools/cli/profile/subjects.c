@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 /* Follows the guests of a recording, and their threads, as they come and go. */
-#include "cli.h"
+#include "../common/common.h"
 #include "recording.h"
 
 /* Any user can give a VM any name, and it must not pass for another. */

@@ -63,9 +63,7 @@ static void file_free(DatFile *file, unsigned cpus)
             close(file->spools[cpu]);
         }
     }
-    if (file->reserve >= 0) {
-        close(file->reserve);
-    }
+    vperf_close(&file->reserve);
     close(file->fd);
     g_byte_array_unref(file->layout.options);
     g_free(file->layout.cpus);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
-#include "../control/agent-client.h"
+#include "../guests/guests.h"
 #include "decode.h"
 #include "text.h"
 

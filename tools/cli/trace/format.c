@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
-#include "agent-stream.h"
+#include "agent/agent.h"
 #include "format.h"
 
 #define MAX_FIELDS 128
@@ -124,7 +124,7 @@ TraceFormat *trace_format_parse(const char *system, const char *text,
     }
     if (!format->id || !format->name || !is_name(format->name) ||
         !is_name(system)) {
-        vperf_agent_fail(error, "an event's format has no proper name or ID");
+        vperf_fail_plain(error, "an event's format has no proper name or ID");
         g_clear_pointer(&format, trace_format_free);
     }
     return format;

@@ -5,7 +5,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "../cli.h"
+#include "../common/common.h"
 #include "links.h"
 
 #define HOST_NAME "host"
@@ -43,7 +43,7 @@ static AgentClient *start_host_tracer(Links *links, const char *const *fields,
 
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0,
                    ends)) {
-        vperf_agent_fail(error, "cannot trace: %s", g_strerror(errno));
+        vperf_fail_plain(error, "cannot trace: %s", g_strerror(errno));
         return NULL;
     }
     links->host_tracer = fork();
@@ -54,7 +54,7 @@ static AgentClient *start_host_tracer(Links *links, const char *const *fields,
                                                          : EXIT_FAILURE);
     }
     if (links->host_tracer < 0) {
-        vperf_agent_fail(error, "cannot trace: %s", g_strerror(errno));
+        vperf_fail_plain(error, "cannot trace: %s", g_strerror(errno));
         close(ends[0]);
     }
     close(ends[1]);
@@ -136,7 +136,7 @@ static void receive(Links *links, unsigned index, bool should_have_started)
     }
     if (!error && !source->has_started &&
         (should_have_started || state == AGENT_ENDED)) {
-        vperf_agent_fail(&error, "the agent has not started to trace");
+        vperf_fail_plain(&error, "the agent has not started to trace");
     }
     if (error) {
         g_prefix_error(&error, "%s", source->has_started

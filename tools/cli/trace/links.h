@@ -3,8 +3,8 @@
 #ifndef VPERF_CLI_TRACE_LINKS_H
 #define VPERF_CLI_TRACE_LINKS_H
 
-#include "../control/agent-client.h"
-#include "../run.h"
+#include "../common/common.h"
+#include "../guests/guests.h"
 #include "output.h"
 
 /* Starts zeroed. Each function prints its errors, and sets "failed". */

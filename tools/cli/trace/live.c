@@ -2,7 +2,7 @@
 /* Prints events, each once no machine can still send an earlier one. */
 #include <inttypes.h>
 
-#include "clock.h"
+#include "base/base.h"
 #include "decode.h"
 #include "output.h"
 #include "text.h"

@@ -6,7 +6,6 @@
 #ifndef VPERF_CLI_TRACE_PAGE_H
 #define VPERF_CLI_TRACE_PAGE_H
 
-#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <string.h>

@@ -238,9 +238,7 @@ static void finish(TraceOutput *output)
             g_clear_pointer(&source->output_data, g_free);
         }
     }
-    if (perfetto->fd >= 0) {
-        close(perfetto->fd);
-    }
+    vperf_close(&perfetto->fd);
     g_string_free(perfetto->pending, true);
 }
 

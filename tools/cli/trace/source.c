@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 #include <inttypes.h>
 
-#include "../control/agent-client.h"
+#include "../guests/guests.h"
 #include "decode.h"
 #include "output.h"
 
@@ -68,7 +68,7 @@ static bool check_limit(size_t size, size_t limit, const char *what,
                         GError **error)
 {
     return size <= limit ||
-           vperf_agent_fail(error, "its %s are over %zu MiB", what,
+           vperf_fail_plain(error, "its %s are over %zu MiB", what,
                             limit / MIB);
 }
 
@@ -94,7 +94,7 @@ static bool take_machine(TraceSource *source, const VPerfFrame *frame,
         machine.page_size > MAX_PAGE_SIZE ||
         machine.page_size & (machine.page_size - 1) ||
         !machine.cpus || machine.cpus > TRACE_MAX_CPUS) {
-        return vperf_agent_fail(error, "it claims %u CPUs, and pages of %u "
+        return vperf_fail_plain(error, "it claims %u CPUs, and pages of %u "
                                 "bytes", machine.cpus, machine.page_size);
     }
     source->machine = machine;
@@ -173,7 +173,7 @@ static bool take_pages(TraceSource *source, const VPerfFrame *frame,
 
     if (frame->channel >= source->machine.cpus || frame->size % page_size ||
         !count_events(source, frame->data, frame->size, &events, &lost)) {
-        return vperf_agent_fail(error, "it has sent a malformed page");
+        return vperf_fail_plain(error, "it has sent a malformed page");
     }
     source->is_full |= frame->size > room;
     if (!source->output->error && frame->size && room) {
@@ -205,7 +205,7 @@ static bool take_progress(TraceSource *source, const VPerfFrame *frame,
 static bool start(TraceSource *source, GError **error)
 {
     if (!source->machine.cpus || !(source->is_host || source->timeline.count)) {
-        return vperf_agent_fail(error, "it has not described its CPUs and its "
+        return vperf_fail_plain(error, "it has not described its CPUs and its "
                                 "clock");
     }
     source->has_started = true;
@@ -225,7 +225,7 @@ bool trace_source_take(void *opaque, const VPerfFrame *frame, GError **error)
                timeline_add(&source->timeline, &sample, error);
     }
     if (source->has_started != (frame->type > TRACE_FRAME_STARTED)) {
-        return vperf_agent_fail(error, "a frame of type %u is out of place",
+        return vperf_fail_plain(error, "a frame of type %u is out of place",
                                 frame->type);
     }
     switch (frame->type) {
@@ -249,7 +249,7 @@ bool trace_source_take(void *opaque, const VPerfFrame *frame, GError **error)
     case TRACE_FRAME_PROGRESS:
         return take_progress(source, frame, error);
     default:
-        return vperf_agent_fail(error, "a frame has the unknown type %u",
+        return vperf_fail_plain(error, "a frame has the unknown type %u",
                                 frame->type);
     }
 }

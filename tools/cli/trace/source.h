@@ -6,8 +6,8 @@
 #ifndef VPERF_CLI_TRACE_SOURCE_H
 #define VPERF_CLI_TRACE_SOURCE_H
 
-#include "agent/trace.h"
 #include "format.h"
+#include "ftrace/ftrace.h"
 #include "timeline.h"
 
 #define TRACE_MAX_CPUS 4096

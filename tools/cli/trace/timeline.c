@@ -57,7 +57,7 @@ bool timeline_add(Timeline *timeline, const VPerfClockFrame *sample,
 
     if (MAX(MAX(sample->guest_ns, sample->host_ns), sample->error_ns) >
         MAX_TIME_NS || (last && point.guest_ns < last->guest_ns)) {
-        return vperf_agent_fail(error, "its clock is out of range, or has gone "
+        return vperf_fail_plain(error, "its clock is out of range, or has gone "
                                 "back");
     }
     if (last && point.guest_ns == last->guest_ns) {

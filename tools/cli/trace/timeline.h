@@ -6,7 +6,7 @@
 #ifndef VPERF_CLI_TRACE_TIMELINE_H
 #define VPERF_CLI_TRACE_TIMELINE_H
 
-#include "agent-stream.h"
+#include "agent/agent.h"
 
 typedef struct TimelinePoint {
     int64_t guest_ns;

@@ -3,9 +3,10 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
-#include "../cli.h"
-#include "../vms/vms.h"
+#include "../common/common.h"
+#include "../guests/guests.h"
 #include "links.h"
+#include "trace.h"
 
 #define DEFAULT_MAX_SIZE_MIB 4096
 /* How long a guest may keep events back, if we need them as they come. */
@@ -43,7 +44,7 @@ static gboolean add_filter(const char *option, const char *value, void *unused,
                            GError **error)
 {
     if (!options.filterable) {
-        return vperf_agent_fail(error, "each %s must follow an event of its "
+        return vperf_fail_plain(error, "each %s must follow an event of its "
                                 "own", option);
     }
     add_field(g_steal_pointer(&options.filterable), "filter", value);

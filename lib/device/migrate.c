@@ -1,0 +1,69 @@
+/* SPDX-License-Identifier: GPL-2.0-or-later */
+/*
+ * Stopping, saving and restoring the device.
+ *
+ * The pages are part of its saved state, and not of the VM's RAM, since the
+ * host's kernel writes them where no tracking of dirty pages would see it.
+ */
+#include "internal.h"
+
+void vperf_device_set_running(VPerfDevice *device, bool running)
+{
+    if (!running) {
+        vperf_worker_finish_request(device);
+        return;
+    }
+    /* Nothing announces again what came while the VM was stopped. */
+    vperf_worker_announce(device);
+    vperf_worker_start_next(device);
+    vperf_samples_wake_vcpus(device->samples);
+    vperf_streams_resume(device->streams);
+}
+
+VPerfState vperf_device_save(VPerfDevice *device)
+{
+    VPERF_LOCK_GUARD(&device->vm.setup_lock);
+    VPerfSaved *saved = vperf_counters_save(device->counters);
+    size_t size = vperf_saved_size(saved->max_vcpus, saved->open);
+
+    saved->throttled_requests = device->vm.totals.throttled_requests;
+    vperf_saved_seal(saved, size);
+    return (VPerfState) { (uint8_t *)saved, size, device->vm.own_exits };
+}
+
+size_t vperf_device_max_state_size(unsigned vcpus)
+{
+    return vperf_saved_size(vcpus, UINT64_MAX);
+}
+
+/* Sources of host events are not saved: the driver starts them again. */
+bool vperf_device_restore(VPerfDevice *device, const VPerfState *state,
+                          GError **error)
+{
+    const VPerfSaved *saved = (const void *)state->bytes;
+    g_autofree pid_t *threads = vperf_find_threads(device);
+    VPerfVm *vm = &device->vm;
+
+    if (!vperf_saved_check(saved, state->size, vm->config.max_vcpus, error)) {
+        return false;
+    }
+    /* This may close the broker's descriptor. */
+    g_clear_handle_id(&device->broker_watch, g_source_remove);
+    g_mutex_lock(&vm->setup_lock);
+    vperf_close_all(device);
+    vperf_follow_host(device, threads);
+    vm->own_exits = state->own_exits;
+    vm->totals.throttled_requests = saved->throttled_requests;
+    /* The guest's own clocks jump, even if the host is the same. */
+    vperf_clock_start(&vm->clock);
+    vperf_counters_restore(device->counters, saved);
+    vperf_trace_follow_vcpus(device->trace);
+    device->config_has_changed = true;
+    vperf_end_setup(device);
+    return true;
+}
+
+void vperf_device_end_streams(VPerfDevice *device)
+{
+    vperf_streams_close_all(device->streams);
+}
