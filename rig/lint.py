@@ -14,8 +14,8 @@ from functools import cache
 from itertools import chain
 from pathlib import Path
 
-from . import debian, kernel, programs, qemu, qemu_source
-from .arch import NATIVE, X86_64
+from . import debian, kernel, layers, programs, qemu, qemu_source
+from .arch import ARCHES, NATIVE, X86_64
 from .options import DEFAULT_KERNEL
 from .outcome import Tally
 from .paths import BUILD, SOURCE, STORE
@@ -36,7 +36,7 @@ RUFF = STORE / "ruff/bin/ruff"
 PASSED = STORE / "lint-passed"
 KEEP_PASSES_SECONDS = 30 * 24 * 3600
 # All but the module, which has Linux's manners.
-C_DIRECTORIES = "bench guest/agent hw lib rig sampling tests tools"
+C_DIRECTORIES = "bench guest/agent hw lib rig tests tools"
 # Code that is built outside QEMU cannot call QEMU's helpers or use its arch macros.
 ADVICE_FOR_QEMU_ONLY = re.compile(
     r"(?!hw/|tests/qtest/)\S+ \w+: .*(\bqemu_\w+|architecture specific|signal is not portable)"
@@ -175,6 +175,24 @@ def _sparse() -> None:
         raise RigError("\n".join(findings) or f"sparse did not run:\n{output}")
 
 
+def _layers() -> None:
+    programs.installed(NATIVE)
+    qemu.binary(NATIVE)
+    device = layers.compiled_in(
+        qemu.build_directory(NATIVE),
+        *(qemu_source.STABLE.tree / "hw/virtio" / name for name in ("virtio-perf", "perf-lib")),
+    )
+    groups = [device, layers.compiled_in(programs.build_directory(NATIVE), SOURCE)]
+    for arch in ARCHES.values():
+        built = kernel.module(kernel.get(DEFAULT_KERNEL, arch)).parents[1] / "module-source"
+        objects = [it.with_suffix(".o") for it in built.rglob("*.c") if ".mod" not in it.suffixes]
+        groups.append({str(it.relative_to(built)): it for it in objects if it.exists()})
+    faults = [*layers.include_faults(), *layers.graft_faults(device)]
+    faults += chain.from_iterable(map(layers.call_faults, groups))
+    if faults:
+        raise RigError("\n".join(faults))
+
+
 def _shellcheck() -> None:
     scripts = _sources("scripts .ci", "") + _sources("bench guest tests tools", ".sh", ".bash")
     scripts += ["debian/qemu/build", *_sources("debian", ".postinst", ".prerm", ".postrm")]
@@ -198,6 +216,7 @@ LINTERS: dict[str, Callable[[], None]] = {
     "clang-tidy": _clang_tidy,
     "clang-tidy-device": _clang_tidy_device,
     "sparse": _sparse,
+    "layers": _layers,
     "shellcheck": _shellcheck,
     "ruff": _ruff,
     "mypy": _mypy,
