@@ -17,7 +17,7 @@ MEDIATED_PMU_KERNEL = "7.3"
 DEFAULT_KERNEL = "6.12"
 SUITES = ("lint", "unit", "fuzz", "qtest", "qtest-kvm", "spec-driver", "system", "conformance")
 # These run only when they are named.
-EXTRA_SUITES = ("coverage", "sanitizers", "kernels", "qtest-newest", "libvirt", "packages")
+EXTRA_SUITES = tuple("coverage sanitizers kernels platforms qtest-newest libvirt packages".split())
 TARGETS = ("programs", "module", "qemu")
 
 

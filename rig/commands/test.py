@@ -105,6 +105,10 @@ def _spec_driver(tally: Tally, words: list[str]) -> None:
     _system(tally, ["--numprocesses=0", *words], "tests/spec-driver")
 
 
+def _platforms(tally: Tally, words: list[str]) -> None:
+    _system(tally, ["--other-platforms", *(words or ["--numprocesses=2"])])
+
+
 def _libvirt(tally: Tally, words: list[str]) -> None:
     _system(tally, words, "tests/libvirt")
 
@@ -165,6 +169,7 @@ RUNNERS: dict[str, Callable[[Tally, list[str]], None]] = {
     "coverage": _coverage,
     "sanitizers": _sanitizers,
     "kernels": _kernels,
+    "platforms": _platforms,
     "libvirt": _libvirt,
     "packages": _packages,
 }

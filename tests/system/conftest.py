@@ -71,20 +71,36 @@ def pytest_addoption(parser):
     parser.addoption(
         "--platform", choices=PLATFORMS, help="the emulated host of every test, whatever its marks"
     )
+    parser.addoption(
+        "--other-platforms", action="store_true", help="run tests only where CI does not"
+    )
     parser.addoption("--soak-seed", default=1, type=int, help="chooses the soak's steps")
 
 
 def pytest_configure(config):
     Host.guest_kernel = config.getoption("--guest-kernel")
-    config.addinivalue_line("markers", "platforms(*names): the emulated hosts to run on")
+    config.addinivalue_line("markers", "platforms(*names, also): the emulated hosts to run on")
 
 
 def pytest_generate_tests(metafunc):
     if "platform" in metafunc.fixturenames:
         mark = metafunc.definition.get_closest_marker("platforms")
         chosen = metafunc.config.getoption("--platform")
-        names = [chosen] if chosen else mark.args if mark else ["arm64"]
+        marked = [*mark.args, *mark.kwargs.get("also", [])] if mark else ["arm64"]
+        names = [chosen] if chosen else marked
         metafunc.parametrize("platform", names, indirect=True, scope="module")
+
+
+def _is_left_out_of_ci(item):
+    mark = item.get_closest_marker("platforms")
+    parameters = item.callspec.params if hasattr(item, "callspec") else {}
+    return bool(mark) and parameters.get("platform") in mark.kwargs.get("also", [])
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--platform"):
+        wanted = config.getoption("--other-platforms")
+        items[:] = [item for item in items if _is_left_out_of_ci(item) == wanted]
 
 
 @pytest.fixture(scope="module")

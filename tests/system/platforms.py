@@ -36,6 +36,8 @@ PLATFORMS = {
     "x86-smp": Platform("x86-64", 2),
 }
 
+# A test runs on these hosts in CI, and on those in `also` in the suite "platforms".
 on = pytest.mark.platforms
 on_both_hosts = on("arm64", "x86")
-everywhere = on("arm64", "x86", "x86-smp")
+everywhere = on("arm64", "x86", also=["x86-smp"])
+arm64_then_x86 = on("arm64", also=["x86", "x86-smp"])

@@ -2,7 +2,7 @@
 """Counts of programs whose length is known. On the emulated host an instruction takes 1 ns."""
 
 from perf_tool import NOT_SUPPORTED, STAT, SYSFS, WORKLOAD, parse_stat, stat, values
-from platforms import everywhere
+from platforms import arm64_then_x86, everywhere
 from pytest import approx
 
 pytestmark = everywhere
@@ -27,6 +27,7 @@ def test_a_loop_reads_its_length(emulated_guest):
     assert (count.value, count.running_percent) == (EXACT, 100)
 
 
+@arm64_then_x86
 def test_busy_neighbours_are_not_counted(emulated_host, emulated_guest, cleanup):
     # With no broker, so that QEMU's way of filling the page is measured too.
     other_guest = cleanup(emulated_host.start_guest(device_options="broker="))

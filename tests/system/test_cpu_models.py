@@ -5,15 +5,16 @@ import re
 
 import cpu_models
 import pytest
-from cpu_models import LOOP, MODELS, PERFS
+from cpu_models import LOOP, MODELS
 from platforms import on, on_both_hosts
 
 pytestmark = on_both_hosts
 
 
-@pytest.fixture(scope="module", params=PERFS)
-def guest(shared_machines, platform, request):
-    with cpu_models.start_guest(shared_machines.host(platform), request.param) as started:
+@pytest.fixture(scope="module")
+def guest(shared_machines, platform):
+    """With Debian's usual perf; slow/every_cpu_model.py has the newest too."""
+    with cpu_models.start_guest(shared_machines.host(platform), "6.12") as started:
         yield started
 
 

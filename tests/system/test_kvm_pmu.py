@@ -71,6 +71,7 @@ def test_qemu_starts_with_no_cpu_as_when_libvirt_probes_it(emulated_host):
     assert "enabled" in emulated_host.run(f"printf 'info kvm\\nquit\\n' | {qemu}").stdout
 
 
+@on(also=["x86"])
 def test_a_saved_guest_keeps_the_pmu_that_it_booted_with(emulated_host, cleanup):
     guest = cleanup(emulated_host.start_guest(memory_mib=MEMORY_MIB, qemu_args=AS_IN_0_3_0))
     pmu_off = ["-cpu", "host,pmu=off"]

@@ -4,11 +4,11 @@
 import time
 
 from perf_tool import DATA, RECORD, STAT, WORKLOAD, parse_stat, read_samples, values
-from platforms import on
+from platforms import arm64_then_x86
 from pytest import approx
 from test_broker import INSTRUCTIONS, assert_stays_in_kernel
 
-pytestmark = on("arm64", "x86-smp")
+pytestmark = arm64_then_x86
 
 LENGTH = 1_000_000_000
 PERIOD = 1_000_000

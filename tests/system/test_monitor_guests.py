@@ -12,11 +12,11 @@ import pytest
 from agent_tool import restart_agent, stop_agent
 from monitoring import STAND_INS, STAT, cache_double, stat, waits
 from perf_tool import WORKLOAD
-from platforms import on
+from platforms import arm64_then_x86, everywhere
 from pytest import approx
 from trace_tool import GREETING, frame, play_agent
 
-pytestmark = on("arm64", "x86-smp")
+pytestmark = arm64_then_x86
 
 LENGTH = 500_000_000
 LOOP = f"{WORKLOAD} loop {LENGTH}"
@@ -44,11 +44,14 @@ def in_guest(guest, command):
     return ["--", "in-guest", guest.name, "sh", "-c", command]
 
 
+@everywhere
 def test_a_known_loop(emulated_host, emulated_guest, bare, platform):
     events = ["-e", "cycles,instructions,instructions:u"]
     guests = stat(emulated_host, *events, *in_guest(bare, LOOP))["guests"]
     busy, idle = guests["bare"], guests[emulated_guest.name]
-    assert (busy["vcpus"], busy["kvm"], busy["counted_percent"]) == (platform.cpus, True, 100)
+    assert (busy["vcpus"], busy["kvm"]) == (platform.cpus, True)
+    # Another CPU can add to a guest's time, but not yet to its counts, while stat reads both.
+    assert busy["counted_percent"] == approx(100, abs=0.1 if platform.cpus > 1 else 0)
     assert busy["counts"]["instructions:u"] == approx(LENGTH, rel=0.002)
     rate = busy["counts"]["instructions"] / busy["seconds"]
     assert busy["instructions_per_second"] == approx(rate)

@@ -9,12 +9,12 @@ from types import SimpleNamespace
 import pytest
 from agent_tool import restart_agent, stop_agent
 from perf_tool import WORKLOAD
-from platforms import on
+from platforms import arm64_then_x86
 from profile_tool import EXIT, RECORDING, fetch, record, start_recording, together, workload
 from pytest import approx
 from trace_tool import GREETING, frame, play_agent
 
-pytestmark = on("arm64", "x86-smp")
+pytestmark = arm64_then_x86
 
 HOSTILE_NAME = "<b>a;b\033[2J"
 PASSIVE = re.escape("<b>a\\x3bb\\x1b[2J")

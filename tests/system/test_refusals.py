@@ -7,9 +7,9 @@ import host_pmu
 import pytest
 from host_view import perf_descriptors, perf_rings
 from perf_tool import NOT_SUPPORTED, RECORD, SYSFS, WORKLOAD, stat, values
-from platforms import on
+from platforms import arm64_then_x86, on
 
-pytestmark = on("arm64", "x86-smp")
+pytestmark = arm64_then_x86
 
 PERF_TYPE_HARDWARE = 0
 PERF_TYPE_RAW = 4
@@ -84,7 +84,7 @@ def test_a_reboot_leaves_no_host_events(emulated_host):
         assert stat(guest, f"-e instructions:u {WORKLOAD} loop 1e7")[0].value >= 1e7
 
 
-@on("x86-smp")
+@on("x86", also=["x86-smp"])
 def test_a_raw_event_reaches_the_host_exactly_or_not_at_all(emulated_host):
     host = emulated_host
 
