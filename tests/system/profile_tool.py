@@ -36,28 +36,29 @@ def record(host, directory, *arguments):
     return fetch(host, directory, result.stderr)
 
 
-def fetch(host, directory, messages):
+def fetch(host, directory, messages, is_finished=True):
     host.copy_out(RECORDING, directory / "recording.pb")
-    return Recording(directory / "recording.pb", messages)
+    return Recording(directory / "recording.pb", messages, is_finished)
 
 
-def report(path, *arguments):
+def report(path, *arguments, is_finished=True):
     """On this machine, which has none of the programs that were recorded."""
     command = [programs.installed(NATIVE) / "usr/bin/virtio-perf", "report", *arguments, path]
     result = subprocess.run(command, capture_output=True, text=True, check=True)
-    assert not result.stderr
+    assert not result.stderr if is_finished else "unfinished" in result.stdout + result.stderr
     return result.stdout
 
 
 class Recording:
-    def __init__(self, path, messages=""):
+    def __init__(self, path, messages="", is_finished=True):
         self.path = path
+        self.is_finished = is_finished
         self.messages = messages
         lines = (line.rsplit(" ", 1) for line in self.report("--folded").splitlines())
         self.stacks = Counter({stack: int(count) for stack, count in lines})
 
     def report(self, *arguments):
-        return report(self.path, *arguments)
+        return report(self.path, *arguments, is_finished=self.is_finished)
 
     def count(self, pattern):
         """The samples whose folded stack matches."""

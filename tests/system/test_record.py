@@ -189,6 +189,6 @@ def test_full_disk_with_the_clock(vms, tmp_path):
     assert result.status == 1
     assert "No space left on device; it holds the recording up to here" in result.stderr
     vms.host.run(["cp", "/tmp/small/recording.pb", RECORDING])
-    cut = fetch(vms.host, tmp_path, result.stderr)
+    cut = fetch(vms.host, tmp_path, result.stderr, is_finished=False)
     assert "ns of cpu-clock" in cut.report()
     assert cut.count(rf"^{PASSIVE};\[user\]$") > 100

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <string.h>
 #include <sys/wait.h>
+#include <unistd.h>
 
 #include "profile/model.h"
 
@@ -224,6 +225,38 @@ static void test_bad_files(void)
     expect(".", 1, "cannot read .: Is a directory");
 }
 
+static void test_unfinished(void)
+{
+    g_autoptr(GByteArray) bytes = g_byte_array_new();
+    g_autoptr(ProfileWriter) writer = profile_writer_new(&head, bytes);
+    g_autofree char *finished = NULL;
+
+    profile_set_unfinished(writer, true);
+    add(writer, "web", "0", "app", "main", 3);
+    store(bytes->data, bytes->len);
+    expect("", 0, "Note: the recording is unfinished");
+    expect("--folded", 0, "web;app;main 3\nvirtio-perf: the recording is unf");
+    expect("--pprof -o out.pb.gz", 0, "unfinished");
+    expect("out.pb.gz", 0, "Note: the recording is unfinished");
+
+    profile_set_unfinished(writer, false);
+    store(bytes->data, bytes->len);
+    finished = report("", 0);
+    g_assert_null(strstr(finished, "unfinished"));
+}
+
+static void test_output_is_input(void)
+{
+    g_autofree char *path = path_of(PROFILE_DEFAULT_FILE);
+    g_autofree char *alias = path_of("alias");
+
+    store_usual();
+    g_assert_no_errno(link(path, alias));
+    expect("--folded -o " PROFILE_DEFAULT_FILE, 2, "the recording itself");
+    expect("--pprof -o alias " PROFILE_DEFAULT_FILE, 2, "the recording itself");
+    expect("", 0, "100 samples");
+}
+
 /* What a crash leaves has every sample before the cut. */
 static void test_every_prefix(void)
 {
@@ -251,6 +284,8 @@ int main(int argc, char **argv)
     g_test_add_func("/report/stacks-within-stacks", test_stacks_within_stacks);
     g_test_add_func("/report/hostile-names", test_hostile_names);
     g_test_add_func("/report/bad-files", test_bad_files);
+    g_test_add_func("/report/unfinished", test_unfinished);
+    g_test_add_func("/report/output-is-input", test_output_is_input);
     g_test_add_func("/report/every-prefix", test_every_prefix);
     return g_test_run();
 }

@@ -81,6 +81,7 @@ void profile_note(ProfileWriter *writer, const char *text);
 void profile_warn(ProfileWriter *writer, const char *format, ...)
     G_GNUC_PRINTF(2, 3);
 void profile_set_duration(ProfileWriter *writer, uint64_t nanoseconds);
+void profile_set_unfinished(ProfileWriter *writer, bool is_unfinished);
 
 /* Reading. All texts are printable, and equal texts have one address. */
 typedef struct Frame {
@@ -102,7 +103,8 @@ typedef struct Sample {
 typedef struct Profile {
     ProfileHead head;
     uint64_t duration;
-    bool cut_short;
+    bool cut_short;         /* the file ends in the middle of a field */
+    bool is_unfinished;     /* its writer has not come to its end */
     GPtrArray *notes;
     GPtrArray *samples;     /* those that are alike have become one */
     GHashTable *texts;

@@ -15,6 +15,8 @@ enum {
     PPROF_PERIOD_TYPE,
     PPROF_PERIOD,
     PPROF_COMMENT,
+    /* Our own, far from pprof's numbers. Other readers skip it. */
+    PPROF_UNFINISHED = 1000,
 };
 
 enum { PPROF_TYPE_NAME = 1, PPROF_TYPE_UNIT };

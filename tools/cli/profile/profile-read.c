@@ -218,6 +218,9 @@ static void take_others(Reader *reader)
         case PPROF_DURATION:
             reader->profile->duration = field.number;
             break;
+        case PPROF_UNFINISHED:
+            reader->profile->is_unfinished = field.number;
+            break;
         case PPROF_COMMENT:
             take_comments(reader, field.bytes);
             break;

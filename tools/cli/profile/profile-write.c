@@ -143,6 +143,12 @@ void profile_set_duration(ProfileWriter *writer, uint64_t nanoseconds)
     add_number(writer, PPROF_DURATION, nanoseconds);
 }
 
+/* Likewise. */
+void profile_set_unfinished(ProfileWriter *writer, bool is_unfinished)
+{
+    add_number(writer, PPROF_UNFINISHED, is_unfinished);
+}
+
 static void add_type(ProfileWriter *writer, unsigned field, const char *name,
                      const char *unit)
 {

@@ -11,11 +11,11 @@
 
 #define PB_MAX_VARINT 10
 /* A number with its tag, or what precedes a field's bytes. */
-#define PB_MAX_FIELD (1 + PB_MAX_VARINT)
+#define PB_MAX_FIELD (2 + PB_MAX_VARINT)
 
 enum { PB_VARINT, PB_FIXED64, PB_BYTES, PB_FIXED32 = 5 };
 
-/* Each of these returns the end of what it wrote. Fields are below 16. */
+/* Each of these returns the end of what it wrote. Fields are below 2048. */
 static inline uint8_t *pb_put_varint(uint8_t *at, uint64_t value)
 {
     for (; value >= 0x80; value >>= 7) {
@@ -28,14 +28,12 @@ static inline uint8_t *pb_put_varint(uint8_t *at, uint64_t value)
 static inline uint8_t *pb_put_number(uint8_t *at, unsigned field,
                                      uint64_t value)
 {
-    *at++ = field << 3 | PB_VARINT;
-    return pb_put_varint(at, value);
+    return pb_put_varint(pb_put_varint(at, field << 3 | PB_VARINT), value);
 }
 
 static inline uint8_t *pb_put_size(uint8_t *at, unsigned field, size_t size)
 {
-    *at++ = field << 3 | PB_BYTES;
-    return pb_put_varint(at, size);
+    return pb_put_varint(pb_put_varint(at, field << 3 | PB_BYTES), size);
 }
 
 static inline uint8_t *pb_put_bytes(uint8_t *at, unsigned field,

@@ -86,6 +86,7 @@ static void finish(Recording *recording, Output *output, uint64_t duration)
     for (unsigned i = 0; i < shortfalls->len; i++) {
         profile_warn(recording->writer, "%s", (char *)shortfalls->pdata[i]);
     }
+    profile_set_unfinished(recording->writer, false);
     save(output, recording, duration);
     if (close(output->fd) && !output->failed) {
         cli_error("cannot write %s: %s", output->path, g_strerror(errno));
@@ -104,6 +105,7 @@ static int record(Recording *recording, Output *output, char **command)
     uint64_t start, now, saved_at = 0;
     Run run;
 
+    profile_set_unfinished(recording->writer, true);
     save(output, recording, 0);
     if (!recording->options->passive && !output->failed) {
         recording_ask_agents(recording);

@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "../common/common.h"
@@ -12,6 +13,8 @@
 
 #define DEFAULT_COLUMNS "guest,context,program,function"
 #define DEFAULT_ROWS 30
+#define UNFINISHED "the recording is unfinished: \"record\" was killed, " \
+                   "could not write, or is still running"
 
 static unsigned parse_columns(const char *list)
 {
@@ -40,13 +43,26 @@ static unsigned parse_columns(const char *list)
     return columns;
 }
 
-static Profile *load(const char *path)
+static bool is_same_file(int fd, const char *path)
+{
+    struct stat first, second;
+
+    return !fstat(fd, &first) && !stat(path, &second) &&
+           S_ISREG(first.st_mode) && first.st_dev == second.st_dev &&
+           first.st_ino == second.st_ino;
+}
+
+static Profile *load(const char *path, const char *output)
 {
     int fd = g_str_equal(path, "-") ? STDIN_FILENO
                                     : open(path, O_RDONLY | O_CLOEXEC);
     g_autoptr(GError) error = NULL;
-    Profile *profile = fd < 0 ? NULL : profile_read(fd, &error);
+    Profile *profile;
 
+    if (fd >= 0 && output && is_same_file(fd, output)) {
+        cli_usage_error("-o names the recording itself; give another file");
+    }
+    profile = fd < 0 ? NULL : profile_read(fd, &error);
     if (!profile) {
         cli_error("cannot read %s: %s", path,
                   error ? error->message : g_strerror(errno));
@@ -123,9 +139,16 @@ int cli_report(int argc, char **argv)
     }
     columns = parse_columns(by ?: DEFAULT_COLUMNS);
 
-    profile = load(argc > 1 ? argv[1] : PROFILE_DEFAULT_FILE);
+    profile = load(argc > 1 ? argv[1] : PROFILE_DEFAULT_FILE, output);
     if (!profile || (guests && !keep_guests(profile, guests))) {
         return EXIT_FAILURE;
+    }
+    if (profile->is_unfinished) {
+        /* As a note, it stays with a flame graph or a converted file. */
+        g_ptr_array_add(profile->notes, (void *)UNFINISHED);
+        if (forms) {
+            cli_error(UNFINISHED);
+        }
     }
     if (output && !freopen(output, "we", stdout)) {
         cli_error("cannot write %s: %s", output, g_strerror(errno));
