@@ -26,6 +26,7 @@ typedef struct Exporter {
     Metrics *metrics;
     struct MHD_Daemon *server;
     unsigned server_timer;
+    GQueue connections;     /* the one that has been idle longest is first */
 } Exporter;
 
 static Report *update(Exporter *exporter)
@@ -57,6 +58,28 @@ static enum MHD_Result reply(struct MHD_Connection *connection, unsigned status,
     return result;
 }
 
+/*
+ * The server accepts nobody while it is full. So that stalled clients cannot
+ * keep a scraper out, the one that has been idle longest makes room.
+ */
+static void track_connection(void *opaque, struct MHD_Connection *connection,
+                             void **context,
+                             enum MHD_ConnectionNotificationCode change)
+{
+    GQueue *connections = &((Exporter *)opaque)->connections;
+
+    if (change == MHD_CONNECTION_NOTIFY_CLOSED) {
+        g_queue_remove(connections, connection);
+        return;
+    }
+    g_queue_push_tail(connections, connection);
+    if (connections->length == MAX_CONNECTIONS) {
+        shutdown(MHD_get_connection_info(
+                     g_queue_pop_head(connections),
+                     MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd, SHUT_RDWR);
+    }
+}
+
 static enum MHD_Result serve(void *opaque, struct MHD_Connection *connection,
                              const char *path, const char *method,
                              const char *version, const char *body,
@@ -66,6 +89,9 @@ static enum MHD_Result serve(void *opaque, struct MHD_Connection *connection,
     g_autoptr(Report) report = NULL;
     g_autoptr(GString) text = NULL;
 
+    if (g_queue_remove(&exporter->connections, connection)) {
+        g_queue_push_tail(&exporter->connections, connection);
+    }
     if (!g_str_equal(method, MHD_HTTP_METHOD_GET) &&
         !g_str_equal(method, MHD_HTTP_METHOD_HEAD)) {
         return reply(connection, MHD_HTTP_METHOD_NOT_ALLOWED,
@@ -87,6 +113,8 @@ static gboolean run_server(void *opaque)
 
     g_clear_handle_id(&exporter->server_timer, g_source_remove);
     MHD_run(exporter->server);
+    /* Once it has been full, it listens again only in its next run. */
+    MHD_run(exporter->server);
     if (MHD_get_timeout(exporter->server, &timeout_ms) == MHD_YES) {
         exporter->server_timer = g_timeout_add(timeout_ms, run_server, opaque);
     }
@@ -101,8 +129,7 @@ static gboolean server_ready(int fd, GIOCondition condition, void *exporter)
 static gboolean update_unasked(void *exporter)
 {
     report_free(update(exporter));
-    /* Once it has been full, the server listens again only when it is run. */
-    return run_server(exporter);
+    return G_SOURCE_CONTINUE;
 }
 
 /* Only numbers: to listen beyond this host, the operator has to say where. */
@@ -159,6 +186,7 @@ static int run(Monitor *monitor, GSocket *socket)
         MHD_OPTION_LISTEN_SOCKET, dup(g_socket_get_fd(socket)),
         MHD_OPTION_CONNECTION_LIMIT, MAX_CONNECTIONS,
         MHD_OPTION_CONNECTION_TIMEOUT, IDLE_SECONDS,
+        MHD_OPTION_NOTIFY_CONNECTION, track_connection, &exporter,
         MHD_OPTION_END);
     if (!exporter.server) {
         cli_error("cannot start the HTTP server: %s", g_strerror(errno));
