@@ -134,6 +134,7 @@ def test_list_finds_a_guest_by_name_uuid_or_pid(host, guest):
 def test_every_view_shows_open_events_and_denials(host, guest, cleanup):
     denials = guest.qmp("query-virtio-perf")["totals"]["denials"]
     guest.run("virtio-perf doctor vcpu_faults", check=False)
+    assert cli(host, "list", NAME).stdout.splitlines()[1].split()[3:5] == ["ready", "-"]
     perf = cleanup(start_counting(guest))
 
     info = guest.qmp("query-virtio-perf")

@@ -41,6 +41,14 @@ static char *events_cell(JsonObject *device)
     return events->len ? g_strjoinv(",", names) : g_strdup("-");
 }
 
+/* The kernel's filler starts with the first event, so none is chosen before. */
+static char *filler_cell(JsonObject *device)
+{
+    g_autoptr(GPtrArray) events = member_objects(device, "events");
+
+    return g_strdup(events->len ? member_text(device, "filler") ?: "?" : "-");
+}
+
 static char *total_cell(JsonObject *device, const char *name)
 {
     JsonObject *totals = member_object(device, "totals");
@@ -56,7 +64,7 @@ static void add_row(GPtrArray *table, const Guest *guest)
         g_strdup_printf("%d", guest->pid),
         g_strdup(guest->name ?: guest->uuid ?: "-"),
         g_strdup(member_text(device, "driver") ?: "?"),
-        g_strdup(member_text(device, "filler") ?: "?"),
+        filler_cell(device),
         total_cell(device, "denials"),
         total_cell(device, "lost-samples"),
         g_strdup(member_text(device, "policy") ?: "built-in"),
