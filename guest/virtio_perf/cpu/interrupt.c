@@ -1,18 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /* The ways into a CPU's events other than perf's: interrupts, NMIs and hooks. */
-#include <linux/ratelimit.h>
 #include <asm/irq_regs.h>
 
 #include "internal.h"
-
-static noinline void note_throttling(void)
-{
-	static DEFINE_RATELIMIT_STATE(limit, 60 * HZ, 1);
-
-	ratelimit_set_flags(&limit, RATELIMIT_MSG_ON_RELEASE);
-	if (__ratelimit(&limit))
-		pr_notice("over limit: the host drops samples beyond its samples-per-vcpu-second\n");
-}
 
 void vperf_eventq_interrupt(struct virtqueue *vq)
 {
@@ -32,7 +22,7 @@ void vperf_eventq_interrupt(struct virtqueue *vq)
 	local_irq_restore(flags);
 
 	if (unlikely(throttled))
-		note_throttling();
+		vperf_note_dropped_samples();
 }
 
 int vperf_cpus_init(void)

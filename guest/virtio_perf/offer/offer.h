@@ -25,7 +25,10 @@ void vperf_slots_note_counter(unsigned int id, const struct virtio_perf_response
 bool vperf_slots_suffice(u64 counters);
 bool vperf_group_fits(u64 counters);
 
-/* refusal.c; these may sleep. */
+/* refusal.c; any context but an NMI. */
+void vperf_note_delayed_requests(void);
+void vperf_note_dropped_samples(void);
+/* These may sleep. */
 void vperf_note_refusal(int err, const char *reason);
 ssize_t vperf_show_last_refusal(char *page);
 

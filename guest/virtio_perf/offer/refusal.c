@@ -6,24 +6,42 @@
 
 #include "offer.h"
 
-/* Room for all that one run of perf is refused. */
-#define LOG_INTERVAL	(10 * HZ)
-#define LOG_BURST	40
-
 /* Each kind has a limit of its own, so that none crowds another out of the log. */
 struct refusal_kind {
 	const char *name;
 	struct ratelimit_state limit;
 };
 
-#define DEFINE_KIND(variable, text) \
+/* The flag keeps the count of suppressed lines out of the log too. */
+#define DEFINE_KIND(variable, text, seconds, lines) \
 	static struct refusal_kind variable = { \
-		text, RATELIMIT_STATE_INIT(variable.limit, LOG_INTERVAL, LOG_BURST) \
+		text, RATELIMIT_STATE_INIT_FLAGS(variable.limit, (seconds) * HZ, lines, \
+						 RATELIMIT_MSG_ON_RELEASE) \
 	}
 
-DEFINE_KIND(denied, "denied");
-DEFINE_KIND(over_limit, "over limit");
-DEFINE_KIND(cannot_count, "host cannot count");
+/* These have room for all that one run of perf is refused. */
+DEFINE_KIND(denied, "denied", 10, 40);
+DEFINE_KIND(cannot_count, "host cannot count", 10, 40);
+/* A busy program can meet a limit without end, and each time says the same. */
+DEFINE_KIND(over_limit, "over limit", 60, 5);
+DEFINE_KIND(delayed, "over limit", 60, 1);
+DEFINE_KIND(dropped, "over limit", 60, 1);
+
+static void log_refusal(struct refusal_kind *kind, const char *reason)
+{
+	if (__ratelimit(&kind->limit))
+		pr_notice("%s: %s\n", kind->name, reason);
+}
+
+void vperf_note_delayed_requests(void)
+{
+	log_refusal(&delayed, "the host delays requests beyond its requests-per-second");
+}
+
+void vperf_note_dropped_samples(void)
+{
+	log_refusal(&dropped, "the host drops samples beyond its samples-per-vcpu-second");
+}
 
 /* Guards the last refusal. */
 static DEFINE_MUTEX(refusal_lock);
@@ -46,8 +64,8 @@ void vperf_note_refusal(int err, const char *reason)
 	last_kind = kind;
 	strscpy(last_reason, reason, sizeof(last_reason));
 	last_process = current->tgid;
-	if (!is_retry && __ratelimit(&kind->limit))
-		pr_notice("%s: %s\n", kind->name, reason);
+	if (!is_retry)
+		log_refusal(kind, reason);
 	mutex_unlock(&refusal_lock);
 }
 

@@ -17,7 +17,7 @@ static void note_throttling(void)
 	u32 count = vperf_transport_throttled_requests();
 
 	if (count != throttled_requests)
-		pr_notice_ratelimited("over limit: the host delays requests beyond its requests-per-second\n");
+		vperf_note_delayed_requests();
 	throttled_requests = count;
 }
 
