@@ -1,10 +1,11 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
 """Somebody on the host takes the counters: the guest gets right numbers, or none."""
 
+import re
 from contextlib import contextmanager, nullcontext
 
 import pytest
-from perf_tool import NOT_COUNTED, STAT, WORKLOAD, parse_stat, stat
+from perf_tool import DATA, NOT_COUNTED, RECORD, STAT, WORKLOAD, parse_stat, stat
 from pytest import approx
 
 LENGTH = 1_000_000_000
@@ -26,18 +27,28 @@ def taken(host, events=ALL):
         operator.wait(check=False)
 
 
-def run_loops(guest, arguments, conditions):
-    """One perf stat over several loops, each of which runs inside its own context manager."""
+def run_perf_on_loops(guest, command, conditions):
+    """One perf over several loops, each of which runs inside its own context manager."""
     guest.run(f"rm -f {GATE}; mkfifo {GATE}")
     steps = "".join(f"read _; {LOOP}; echo done {step}; " for step in range(len(conditions)))
-    with guest.start(f"{STAT} {arguments} sh -c 'echo ready; {steps}read _' <>{GATE}") as perf:
+    with guest.start(f"{command} sh -c 'echo ready; {steps}read _' <>{GATE}") as perf:
         perf.wait_for_output("ready")
         for step, condition in enumerate(conditions):
             with condition:
                 guest.run(f"echo >{GATE}")
                 perf.wait_for_output(f"done {step}")
         guest.run(f"echo >{GATE}")
-        return parse_stat(perf.wait().stderr)
+        return perf.wait().stderr
+
+
+def run_loops(guest, arguments, conditions):
+    return parse_stat(run_perf_on_loops(guest, f"{STAT} {arguments}", conditions))
+
+
+def taken_and_lost_samples(guest):
+    report = guest.run(f"perf report -i {DATA} --stdio -n --sort comm").stdout
+    samples = sum(map(int, re.findall(r"^ +[\d.]+% +(\d+) ", report, re.MULTILINE)))
+    return samples, int(re.search(r"Total Lost Samples: (\d+)", report)[1])
 
 
 @scopes
@@ -78,3 +89,17 @@ def test_a_group_loses_the_time_that_any_member_loses(emulated_host, emulated_gu
     assert cycles.running_percent < 70
     assert cycles.value == approx(instructions.value, rel=0.02)
     assert cycles.value == approx(3 * LENGTH, rel=0.05)
+
+
+@pytest.mark.parametrize("rate", ["-c 5000000", "-F 200"])
+def test_samples_of_the_time_taken_are_reported_lost(emulated_host, emulated_guest, rate):
+    command = f"{RECORD} -o {DATA} -e instructions:u {rate}"
+    run_perf_on_loops(emulated_guest, command, [nullcontext(), taken(emulated_host)])
+    samples, lost = taken_and_lost_samples(emulated_guest)
+    assert (samples, lost) == (approx(200, rel=0.15), approx(200, rel=0.15))
+
+
+def test_a_recording_that_never_ran_has_lost_samples(emulated_host, emulated_guest):
+    with taken(emulated_host):
+        emulated_guest.run(f"{RECORD} -o {DATA} -e instructions:u -c 100000 {WORKLOAD} loop 1e8")
+    assert "LOST_SAMPLES" in emulated_guest.run(f"perf report -i {DATA} --stats").stdout

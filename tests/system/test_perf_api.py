@@ -3,6 +3,8 @@
 
 import errno
 
+import pytest
+from platforms import on_both_hosts
 from pytest import approx
 
 UNIT = 1_000_000
@@ -66,6 +68,23 @@ def test_a_one_shot_sample_leaves_the_counter_counting(emulated_guest):
         "count_at_last_signal": units(3),
         "samples": 1,
     }
+
+
+@on_both_hosts
+@pytest.mark.parametrize(
+    ("scenario", "counts", "periods"),
+    [
+        ("sampled-group", [1, 2, 3], [1, 1, 1]),
+        ("sampled-group-refresh", [1, 2, 3, 4], [1, 1, 1, 1]),
+        ("sampled-group-period", [1, 3.5, 5.5], [1, 2, 2]),
+    ],
+)
+def test_the_counts_inside_samples(emulated_guest, scenario, counts, periods):
+    expected = {"samples": len(counts), "wrong_fields": 0}
+    for number, (count, period) in enumerate(zip(counts, periods, strict=True), 1):
+        expected[f"leader_{number}"] = expected[f"member_{number}"] = units(count)
+        expected[f"period_{number}"] = period * UNIT
+    assert run(emulated_guest, scenario) == expected
 
 
 def test_enable_on_exec(emulated_guest):

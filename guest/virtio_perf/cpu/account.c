@@ -4,7 +4,8 @@
  *
  * The host may give its counters to others at any time. An event then gets
  * what was counted, and loses the rest of the interval from its running time,
- * so that perf scales it or shows <not counted>.
+ * so that perf scales it or shows <not counted>. The samples that it would have
+ * taken meanwhile are reported as lost.
  */
 #include <linux/math64.h>
 #include <linux/sched/clock.h>
@@ -94,6 +95,8 @@ static noinline void account_downtime(struct vperf_cpu *cpu, u64 interval)
 
 		ve->downtime += interval - mul_u64_u64_div_u64(interval, ve->share, WHOLE);
 		ve->ran |= ve->share != 0;
+		ve->unsampled += interval -
+				 mul_u64_u64_div_u64(interval, running_share(ve->uses), WHOLE);
 		for_each_use(use, ve) {
 			u64 own_share = max(running_share(use), ve->share);
 			s64 counted = advance(use);
@@ -156,6 +159,41 @@ static void take_running_time(struct perf_event *event, u64 time)
 	event->total_time_running -= min(time, event->total_time_running);
 }
 
+/* Nanoseconds for each sample, at the rate so far; 0 if there is no rate yet. */
+static u64 sample_spacing(struct perf_event *event)
+{
+	struct perf_event *owner = event->parent ?: event;
+	u64 count = local64_read(&event->count) + atomic64_read(&owner->child_count);
+	u64 time = event->total_time_running + atomic64_read(&owner->child_total_time_running);
+
+	if (event->attr.freq)
+		return div64_u64(NSEC_PER_SEC, event->attr.sample_freq) ?: 1;
+	if (owner != event) {
+		count += local64_read(&owner->count);
+		time += READ_ONCE(owner->total_time_running);
+	}
+	if (!count || !time)
+		return 0;
+	/* The quotient must fit in 64 bits. */
+	if (ilog2(time) + ilog2(event->hw.sample_period) - ilog2(count) > 60)
+		return U64_MAX;
+	return mul_u64_u64_div_u64(time, event->hw.sample_period, count) ?: 1;
+}
+
+/* Nobody counted what happened, so this is an estimate, as perf's scaling is. */
+static noinline void report_missed_samples(struct vperf_event *ve)
+{
+	u64 spacing = sample_spacing(ve->event);
+
+	if (spacing) {
+		vperf_count_lost(ve->event, div64_u64_rem(ve->unsampled, spacing, &ve->unsampled));
+	} else if (!ve->has_missed_start) {
+		/* It may never run, and must not then seem to have had nothing to sample. */
+		vperf_count_lost(ve->event, 1);
+		ve->has_missed_start = true;
+	}
+}
+
 /*
  * The core has no way for a PMU to say that an active event did not run, so
  * take the time back once the core has added it, which moves event->tstamp.
@@ -175,6 +213,8 @@ void vperf_settle(struct vperf_event *ve)
 		if (ve->times_leader && event->group_leader != event)
 			take_running_time(event->group_leader, time);
 		ve->downtime = 0;
+		if (is_sampling_event(event) && ve->unsampled)
+			report_missed_samples(ve);
 	}
 	ve->ran = false;
 	ve->settled_at = event->tstamp;

@@ -67,6 +67,9 @@ struct vperf_event {
 	u64 downtime;
 	u64 settled_at;
 	u64 share;		/* of the last interval, in which its whole group ran */
+	/* The downtime of its first counter that is not yet reported as lost samples. */
+	u64 unsampled;
+	bool has_missed_start;
 	/* The group is read with the times of its leader, a software event. */
 	bool times_leader;
 	/* Its counters and its group's earlier ones, which the host can run at once. */

@@ -72,6 +72,11 @@ static inline void vperf_batch_collect_soon(struct vperf_cpu *cpu)
 		mod_timer(&cpu->batch_timer, jiffies);
 }
 
+static inline void vperf_count_lost(struct perf_event *event, u64 samples)
+{
+	atomic64_add(samples, &(event->parent ?: event)->lost_samples);
+}
+
 /* account.c */
 void vperf_account(struct vperf_cpu *cpu);
 void vperf_account_start(struct vperf_cpu *cpu, struct vperf_event *ve);

@@ -64,11 +64,6 @@ bool vperf_sample_is_overdue(struct vperf_event *ve)
 	return false;
 }
 
-static void count_lost(struct perf_event *event, u64 samples)
-{
-	atomic64_add(samples, &(event->parent ?: event)->lost_samples);
-}
-
 /*
  * perf_event_overflow() is not exported. perf_tp_event() reaches the same code
  * for each event on a list, after adding a count to the event and to its
@@ -86,7 +81,7 @@ static noinline void overflow(struct perf_event *event, u64 period, struct pt_re
 	u64 count = 0;
 
 	if (context < 0) {
-		count_lost(event, 1);
+		vperf_count_lost(event, 1);
 		return;
 	}
 	if (!event->attr.freq && (event->attr.sample_type & PERF_SAMPLE_PERIOD)) {
@@ -128,6 +123,18 @@ static void output(struct vperf_cpu *cpu, struct perf_event *event, u64 period,
 	handler(event, data, regs);
 }
 
+/*
+ * The core reads the other members of a sampled group, and expects the sampled
+ * event to be up to date. All of them get one snapshot.
+ */
+static noinline void freshen_counts(struct vperf_cpu *cpu)
+{
+	vperf_enter(cpu);
+	vperf_snapshot(cpu);
+	cpu->fresh = true;
+	vperf_leave(cpu);
+}
+
 static void emit(struct vperf_cpu *cpu, struct perf_event *event, u64 period,
 		 const struct vperf_overflow *at)
 {
@@ -135,13 +142,18 @@ static void emit(struct vperf_cpu *cpu, struct perf_event *event, u64 period,
 	struct pt_regs *regs = at->batched_at ?
 		vperf_batched_regs(le64_to_cpu(at->sample->ip), scratch.regs) :
 		vperf_sample_regs(at->sample, at->interrupted, &scratch);
+	bool has_counts = event->attr.sample_type & PERF_SAMPLE_READ;
+	bool was_fresh = cpu->fresh;
 
 	if (!regs) {
-		count_lost(event, 1);
+		vperf_count_lost(event, 1);
 		return;
 	}
 	if (user_mode(regs) ? event->attr.exclude_user : event->attr.exclude_kernel)
 		return;
+
+	if (unlikely(has_counts))
+		freshen_counts(cpu);
 
 	/* The core tunes a frequency on the longer way. */
 	if ((at->batched_at || !event->attr.freq) &&
@@ -149,6 +161,9 @@ static void emit(struct vperf_cpu *cpu, struct perf_event *event, u64 period,
 		output(cpu, event, period, regs, at->batched_at);
 	else
 		overflow(event, period, regs, at->sample);
+
+	if (unlikely(has_counts))
+		cpu->fresh = was_fresh;
 }
 
 static void sample_use(struct vperf_cpu *cpu, struct vperf_event *ve, struct vperf_use *use,
@@ -174,7 +189,7 @@ static void sample_use(struct vperf_cpu *cpu, struct vperf_event *ve, struct vpe
 	if (unlikely(late >= period)) {
 		u64 missed = div64_u64(late, period);
 
-		count_lost(event, missed);
+		vperf_count_lost(event, missed);
 		use->deadline += missed * period;
 	}
 	use->deadline += period;

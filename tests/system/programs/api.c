@@ -8,6 +8,7 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <linux/perf_event.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -254,6 +255,97 @@ static void sigtrap(void)
     show_signals();
 }
 
+/* A sample of sampled_group(), whose leader has one other member. */
+typedef struct GroupSample {
+    struct perf_event_header header;
+    uint64_t ip;
+    uint32_t pid, tid;
+    uint64_t time, id;
+    uint32_t cpu, reserved;
+    uint64_t period;
+    uint64_t members, enabled, running, counts[2];
+} GroupSample;
+
+static void show_group_samples(const struct perf_event_mmap_page *ring)
+{
+    const char *data = (const char *)ring + ring->data_offset;
+    uint64_t id, time = 0, wrong = 0, samples = 0;
+
+    control(sampler, PERF_EVENT_IOC_ID, (unsigned long)&id);
+    for (uint64_t at = 0; at < ring->data_head;) {
+        const GroupSample *it = (const void *)(data + at);
+
+        at += it->header.size;
+        if (it->header.type != PERF_RECORD_SAMPLE) {
+            continue;
+        }
+        samples++;
+        printf("leader_%" PRIu64 " %" PRIu64 "\n", samples, it->counts[0]);
+        printf("member_%" PRIu64 " %" PRIu64 "\n", samples, it->counts[1]);
+        printf("period_%" PRIu64 " %" PRIu64 "\n", samples, it->period);
+        wrong += it->header.misc != PERF_RECORD_MISC_USER ||
+                 it->pid != getpid() || it->tid != it->pid || it->id != id ||
+                 it->time <= time || it->cpu != sched_getcpu() ||
+                 it->members != 2 || it->running != it->enabled;
+        time = it->time;
+    }
+    show("samples", samples);
+    show("wrong_fields", wrong);
+}
+
+static struct perf_event_mmap_page *open_sampled_group(void)
+{
+    struct perf_event_attr leader = instructions(UNIT);
+    struct perf_event_attr member = instructions(0);
+    cpu_set_t here = { 0 };
+
+    CPU_SET(sched_getcpu(), &here);
+    sched_setaffinity(0, sizeof(here), &here);
+    leader.sample_type |= PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_ID |
+                          PERF_SAMPLE_CPU | PERF_SAMPLE_PERIOD |
+                          PERF_SAMPLE_READ;
+    leader.read_format = PERF_FORMAT_GROUP | PERF_FORMAT_TOTAL_TIME_ENABLED |
+                         PERF_FORMAT_TOTAL_TIME_RUNNING;
+    member.disabled = 0;
+    sampler = must_open(leader, 0, -1);
+    must_open(member, 0, sampler);
+    return map_ring(sampler);
+}
+
+/* The loop ends just past its last period. */
+static void sampled_group(void)
+{
+    struct perf_event_mmap_page *ring = open_sampled_group();
+
+    control(sampler, PERF_EVENT_IOC_ENABLE, 0);
+    spin(3 * UNIT + UNIT / 1000);
+    control(sampler, PERF_EVENT_IOC_DISABLE, 0);
+    show_group_samples(ring);
+}
+
+static void sampled_group_refresh(void)
+{
+    struct perf_event_mmap_page *ring = open_sampled_group();
+
+    for (int i = 0; i < 2; i++) {
+        control(sampler, PERF_EVENT_IOC_REFRESH, 2);
+        spin(5 * UNIT);
+    }
+    show_group_samples(ring);
+}
+
+static void sampled_group_period(void)
+{
+    struct perf_event_mmap_page *ring = open_sampled_group();
+
+    control(sampler, PERF_EVENT_IOC_ENABLE, 0);
+    spin(UNIT + UNIT / 2);
+    set_period(sampler, 2 * UNIT);
+    spin(5 * UNIT);
+    control(sampler, PERF_EVENT_IOC_DISABLE, 0);
+    show_group_samples(ring);
+}
+
 static void enable_on_exec(void)
 {
     struct perf_event_attr attr = instructions(0);
@@ -334,6 +426,9 @@ static const struct {
     { "refresh", refresh },
     { "one-shot", one_shot },
     { "sigtrap", sigtrap },
+    { "sampled-group", sampled_group },
+    { "sampled-group-refresh", sampled_group_refresh },
+    { "sampled-group-period", sampled_group_period },
     { "enable-on-exec", enable_on_exec },
     { "hardware-features", hardware_features },
     { "largest-group", largest_group },
