@@ -158,6 +158,7 @@ static const unsigned int features[] = {
 	VIRTIO_PERF_F_CLOCK,
 	VIRTIO_PERF_F_PROFILE,
 	VIRTIO_PERF_F_FIT,
+	VIRTIO_PERF_F_EXIT_MODES,
 #ifdef CONFIG_X86_64
 	VIRTIO_PERF_F_NMI,
 #endif

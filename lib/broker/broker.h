@@ -92,6 +92,8 @@ typedef struct VPerfBrokerRecord {
     struct virtio_perf_trace trace;
 } VPerfBrokerRecord;
 
+#define VPERF_BROKER_PIPE_SIZE ((size_t)1024 * 1024)
+
 /* What the broker locks for each vCPU whose records it forwards. */
 static inline size_t vperf_broker_ring_size(void)
 {

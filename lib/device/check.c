@@ -35,12 +35,22 @@ static const Operation operations[] = {
     [VIRTIO_PERF_OP_CLOCK] = { CPUQ, .features = CLOCK },
 };
 
+static uint64_t features_for(const VPerfEvent *event)
+{
+    uint32_t modes = VIRTIO_PERF_EVENT_USER | VIRTIO_PERF_EVENT_KERNEL;
+
+    if (event->flags & VIRTIO_PERF_EVENT_BATCH) {
+        return VPERF_BIT(VIRTIO_PERF_F_BATCH);
+    }
+    return vperf_event_is_vm_exits(event) && event->flags & modes ?
+           VPERF_BIT(VIRTIO_PERF_F_EXIT_MODES) : 0;
+}
+
 static bool payload_is_valid(const Request *request, uint64_t features)
 {
     switch (request->op) {
     case VIRTIO_PERF_OP_OPEN:
-        return features & VPERF_BIT(VIRTIO_PERF_F_BATCH) ||
-               !(request->open.flags & VIRTIO_PERF_EVENT_BATCH);
+        return !(features_for(&request->open) & ~features);
     case VIRTIO_PERF_OP_TRACE_START:
     case VIRTIO_PERF_OP_TRACE_STOP:
         return request->trace.source < VIRTIO_PERF_TRACE_SOURCES;

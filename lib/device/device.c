@@ -73,6 +73,7 @@ uint64_t vperf_device_offered_features(VPerfDevice *device)
     return VPERF_BIT(VIRTIO_PERF_F_AGENT) | VPERF_BIT(VIRTIO_PERF_F_TRACE) |
            VPERF_BIT(VIRTIO_PERF_F_CLOCK) | VPERF_BIT(VIRTIO_PERF_F_BATCH) |
            VPERF_BIT(VIRTIO_PERF_F_PROFILE) | VPERF_BIT(VIRTIO_PERF_F_FIT) |
+           VPERF_BIT(VIRTIO_PERF_F_EXIT_MODES) |
            (device->vm.config.frontend->send_nmi ? VPERF_BIT(VIRTIO_PERF_F_NMI)
                                                  : 0);
 }

@@ -17,6 +17,7 @@ void vperf_device_set_running(VPerfDevice *device, bool running)
     vperf_worker_announce(device);
     vperf_worker_start_next(device);
     vperf_samples_wake_vcpus(device->samples);
+    vperf_trace_resume(device->trace);
     vperf_streams_resume(device->streams);
 }
 

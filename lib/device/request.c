@@ -166,7 +166,7 @@ static void serve(VPerfDevice *device, const Request *request,
         serve_trace_start(device, request->trace.source, response);
         break;
     case VIRTIO_PERF_OP_TRACE_STOP:
-        vperf_trace_stop(device->trace, request->trace.source);
+        vperf_trace_finish(device->trace, request->trace.source);
         break;
     case VIRTIO_PERF_OP_OWN_EXITS:
         device->vm.own_exits.start = request->own_exits.start;

@@ -123,6 +123,7 @@ static void answer(VPerfDevice *device, VPerfJob *job)
 {
     VPerfBuffer *buffer;
 
+    vperf_trace_take_last_records(device->trace);
     g_mutex_lock(&device->vm.setup_lock);
     buffer = g_steal_pointer(&job->message.buffer);
     device->config_has_changed |= job->loaded != NULL;

@@ -117,7 +117,11 @@ bool vperf_event_is_valid(const VPerfEvent *event)
         return false;
     }
     if (event->type == VIRTIO_PERF_TYPE_VCPU) {
-        return !modes;
+        return !modes ||
+               (vperf_event_is_vm_exits(event) &&
+                !(event->flags & VIRTIO_PERF_EVENT_BATCH) &&
+                (modes == VIRTIO_PERF_EVENT_USER ||
+                 modes == VIRTIO_PERF_EVENT_KERNEL));
     }
     return modes == VIRTIO_PERF_EVENT_HOST || (modes && !(modes & ~guest));
 }

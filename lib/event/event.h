@@ -140,10 +140,11 @@ typedef struct VPerfCodeRange {
 } VPerfCodeRange;
 
 /*
- * Makes a tracepoint's perf event skip what happens in some code of the guest.
+ * Makes a tracepoint's perf event skip what happens in some code of the guest,
+ * and keep to one mode if the flags have VIRTIO_PERF_EVENT_USER or _KERNEL.
  * Fails if the tracepoint does not say where the guest was. An empty range
  * skips nothing, but still takes the place of the event's only filter.
  */
-bool vperf_tracepoint_skip_code(int fd, VPerfCodeRange code);
+bool vperf_tracepoint_filter(int fd, VPerfCodeRange skipped, uint32_t flags);
 
 #endif

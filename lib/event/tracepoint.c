@@ -117,17 +117,23 @@ const char *vperf_field_hazard(const char *tracepoint, const char *field,
     return NULL;
 }
 
-static bool set_filter(int fd, const char *field, VPerfCodeRange code)
+static bool set_filter(int fd, const char *field, VPerfCodeRange skipped,
+                       uint32_t flags)
 {
-    g_autofree char *filter =
-        g_strdup_printf("%s < 0x%" PRIx64 " || %s >= 0x%" PRIx64, field,
-                        code.start, field, code.end);
+    g_autoptr(GString) filter = g_string_new(NULL);
 
-    return !ioctl(fd, PERF_EVENT_IOC_SET_FILTER, filter);
+    g_string_printf(filter, "(%s < 0x%" PRIx64 " || %s >= 0x%" PRIx64 ")",
+                    field, skipped.start, field, skipped.end);
+    /* No tracepoint has the guest's mode, but its kernel is in the top half. */
+    if (flags & (VIRTIO_PERF_EVENT_USER | VIRTIO_PERF_EVENT_KERNEL)) {
+        g_string_append_printf(filter, " && %s %s 0x8000000000000000", field,
+                               flags & VIRTIO_PERF_EVENT_USER ? "<" : ">=");
+    }
+    return !ioctl(fd, PERF_EVENT_IOC_SET_FILTER, filter->str);
 }
 
-bool vperf_tracepoint_skip_code(int fd, VPerfCodeRange code)
+bool vperf_tracepoint_filter(int fd, VPerfCodeRange skipped, uint32_t flags)
 {
-    return set_filter(fd, "guest_rip", code) ||
-           set_filter(fd, vperf_trace_synonym("guest_rip"), code);
+    return set_filter(fd, "guest_rip", skipped, flags) ||
+           set_filter(fd, vperf_trace_synonym("guest_rip"), skipped, flags);
 }

@@ -170,6 +170,7 @@ static int answer(PerfBroker *broker, const VPerfBrokerTraceRequest *request,
         reply->room.slots = PERF_SLOTS;
         return -1;
     case VPERF_BROKER_OPEN:
+    case VPERF_BROKER_OPEN_EXITS:
         return open_event(broker, head);
     case VPERF_BROKER_START_TRACER:
         return start_tracer(broker);

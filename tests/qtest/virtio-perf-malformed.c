@@ -202,6 +202,8 @@ static void test_events_out_of_range(PerfVm *vm)
         { VIRTIO_PERF_TYPE_VCPU, 0, 1ULL << 32 },
         VCPU_EVENT(CLOCK, VIRTIO_PERF_EVENT_USER),
         VCPU_EVENT(CLOCK, host),
+        VCPU_EVENT(EXITS, host),
+        VCPU_EVENT(EXITS, PERF_GUEST),
         VCPU_EVENT(CLOCK, 1U << 31),
         HW_EVENT(CYCLES, 0),
         HW_EVENT(CYCLES, VIRTIO_PERF_EVENT_SAMPLING),

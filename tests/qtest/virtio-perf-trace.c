@@ -156,6 +156,21 @@ static void test_records(PerfVm *vm)
     g_assert_cmpuint(record.values[0], ==, 12);
 }
 
+static void test_paused(PerfVm *vm)
+{
+    assert_status(perf_start_source(vm, OTHER), OK);
+    perf_offer_sample_buffers(vm, 0, 1);
+    qtest_qmp_assert_success(vm->qts, "{'execute': 'stop'}");
+    perf_had_interrupt(vm);
+    send_event(vm, host_event(0, OTHER, 7));
+    g_assert_cmpuint(perf_count_used(vm, EVENTQ(0)), ==, 0);
+    g_assert_false(perf_had_interrupt(vm));
+
+    qtest_qmp_assert_success(vm->qts, "{'execute': 'cont'}");
+    g_assert_cmpuint(next_record(vm, 0).values[0], ==, 7);
+    g_assert_true(perf_had_interrupt(vm));
+}
+
 static void test_own_vcpu_only(PerfVm *vm)
 {
     assert_status(perf_start_source(vm, OTHER), OK);
@@ -335,6 +350,7 @@ void perf_add_trace_tests(void)
     perf_add_test("trace/start-and-stop", test_start_and_stop, tracing);
     perf_add_test("trace/records", test_records,
                   PERF_WITH_BROKER(OTHER_RULE, .layouts = PERF_EACH_LAYOUT));
+    perf_add_test("trace/paused", test_paused, tracing);
     perf_add_test("trace/own-vcpu-only", test_own_vcpu_only, tracing);
     perf_add_test("trace/losses", test_losses, tracing);
     perf_add_test("trace/short-buffer", test_short_buffer, tracing);

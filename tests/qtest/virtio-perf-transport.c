@@ -17,7 +17,8 @@
 static uint64_t defined_features(void)
 {
     return FEATURE(BATCH) | FEATURE(TRACE) | FEATURE(AGENT) | FEATURE(CLOCK) |
-           FEATURE(PROFILE) | FEATURE(FIT) | (perf_is_x86() ? FEATURE(NMI) : 0);
+           FEATURE(PROFILE) | FEATURE(FIT) | FEATURE(EXIT_MODES) |
+           (perf_is_x86() ? FEATURE(NMI) : 0);
 }
 
 static unsigned start_sampling(PerfVm *vm)
@@ -95,6 +96,8 @@ static void assert_features_work(PerfVm *vm)
                      UNKNOWN_OP);
     assert_trace(vm, on & FEATURE(TRACE));
     assert_batch(vm, on & FEATURE(BATCH));
+    assert_status_if(perf_open(vm, VCPU_EVENT(EXITS, VIRTIO_PERF_EVENT_USER)),
+                     on & FEATURE(EXIT_MODES), INVALID);
     assert_agent(vm, on & FEATURE(AGENT));
     g_assert_false(perf_is_broken(vm));
 }
@@ -104,7 +107,7 @@ static void test_each_feature_off(PerfVm *vm)
     static const uint64_t unwanted[] = {
         0, FEATURE(NMI), FEATURE(BATCH), FEATURE(TRACE), FEATURE(AGENT),
         FEATURE(CLOCK) | FEATURE(TRACE), FEATURE(PROFILE), FEATURE(FIT),
-        UINT64_MAX,
+        FEATURE(EXIT_MODES), UINT64_MAX,
     };
 
     for (unsigned i = 0; i < ARRAY_SIZE(unwanted); i++) {

@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
-from perf_tool import WORKLOAD, percentages, record, stat
+from perf_tool import WORKLOAD, percentages, record, stat, values
 from pytest import approx
 
 POLICY = (Path(__file__).parents[2] / "policies/developer.conf").read_text()
@@ -73,6 +73,15 @@ def check_exit_profile(guest, function, caller, least_percent):
     assert percentages(samples)[function] > least_percent
     stacks = [sample.stack for sample in samples if sample.function == function]
     assert sum(caller in stack for stack in stacks) > 0.9 * len(stacks)
+
+
+def check_exits_by_mode(guest, exits_for_each=1):
+    """The kernel makes these exits, and the host's timer interrupts the loop in user mode."""
+    events = ",".join(f"{EXITS}{modes}" for modes in ("", "u", "k"))
+    command = f"sh -c '{WORKLOAD} exits 1600; {WORKLOAD} loop 2e8'"
+    both, user, kernel = values(stat(guest, f"-e '{{{events}}}' {command}"))
+    assert user + kernel == both
+    assert 10 < user < 1600 * exits_for_each <= kernel
 
 
 def check_own_exits_are_left_out(guest, exits_for_each=1, period=1):

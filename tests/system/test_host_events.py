@@ -91,6 +91,17 @@ def test_exits_have_reasons(guest):
     host_events.check_exit_reasons(guest, "DABT_LOW", READER)
 
 
+def test_exits_by_mode(guest):
+    host_events.check_exits_by_mode(guest)
+
+
+def test_a_trace_has_its_last_moments(guest):
+    enable(guest, "vm_exit")
+    guest.run(f"{WORKLOAD} exits 800; echo 0 >{EVENTS}/vm_exit/enable")
+    text = guest.read(f"{TRACEFS}/trace").decode()
+    assert len(re.findall(f"DABT_LOW .*{READER}", text)) == 800
+
+
 def test_wakeups_faults_and_other_tracepoints(guest):
     script = (
         f"sleep 0.3; {WORKLOAD} exits 160; head -c 24M /dev/zero >/dev/shm/fresh; {SETTLE};"

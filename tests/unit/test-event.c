@@ -7,6 +7,7 @@ static void test_flags(void)
     for (uint32_t flags = 0; flags < 64; flags++) {
         VPerfEvent hardware = { VIRTIO_PERF_TYPE_HARDWARE, flags };
         VPerfEvent vcpu = { VIRTIO_PERF_TYPE_VCPU, flags };
+        VPerfEvent exits = { vcpu.type, flags, VIRTIO_PERF_VCPU_EXITS };
         uint32_t modes = flags & ~VIRTIO_PERF_EVENT_SAMPLING;
         uint32_t batched_modes = flags ^ (VIRTIO_PERF_EVENT_SAMPLING |
                                           VIRTIO_PERF_EVENT_BATCH);
@@ -16,6 +17,8 @@ static void test_flags(void)
                         (batched_modes >= 1 &&
                          batched_modes < VIRTIO_PERF_EVENT_HOST));
         g_assert_cmpint(vperf_event_is_valid(&vcpu), ==, modes == 0);
+        g_assert_cmpint(vperf_event_is_valid(&exits), ==,
+                        modes <= VIRTIO_PERF_EVENT_KERNEL);
     }
 }
 

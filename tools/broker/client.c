@@ -57,7 +57,8 @@ static int open_exits(const Call *call, pid_t thread, GError **error)
     int fd = vperf_host_open(&call->client->host, &call->request->event, 0,
                              thread, error);
 
-    if (fd >= 0 && !vperf_tracepoint_skip_code(fd, request->own_exits)) {
+    if (fd >= 0 && !vperf_tracepoint_filter(fd, request->own_exits,
+                                            request->head.event.flags)) {
         vperf_fail(error, VIRTIO_PERF_S_CANNOT_COUNT,
                    "the host's broker cannot filter KVM's exits: %s; it needs "
                    "an upgrade for this kernel", g_strerror(errno));

@@ -19,7 +19,6 @@
 #define FORWARD_INTERVAL_US 10000
 /* While some ring gets a quarter full in that time. */
 #define BUSY_INTERVAL_US 2000
-#define PIPE_SIZE (1024 * 1024)
 /* 64 vCPUs with every source, or 1024 with the named ones. */
 #define MAX_EVENTS 4096
 /* So many go through a pipe whole or not at all. */
@@ -180,7 +179,7 @@ static int open_forwarded(Tracer *tracer, Stream *stream,
         return -1;
     }
     if (own_exits.start < own_exits.end) {
-        vperf_tracepoint_skip_code(fd, own_exits);
+        vperf_tracepoint_filter(fd, own_exits, 0);
     }
     if (ioctl(fd, PERF_EVENT_IOC_SET_OUTPUT, stream->ring_fd)) {
         fail(error, "route the records", "try again");
@@ -303,22 +302,6 @@ bool tracer_start(Tracer *tracer, const VPerfBrokerTraceRequest *request,
     return true;
 }
 
-void tracer_stop(Tracer *tracer, unsigned source)
-{
-    tracer->forwarded &= ~(1ULL << source);
-    for (unsigned i = 0; i < tracer->streams->len; i++) {
-        Stream *stream = tracer->streams->pdata[i];
-
-        close_event(tracer, stream, source);
-        if (!tracer->forwarded) {
-            close_ring(stream);
-            stream->lost = 0;
-        }
-    }
-    g_clear_pointer(&tracer->encoders[source], encoder_free);
-    g_clear_pointer(&tracer->selections[source], g_free);
-}
-
 static bool encode(Tracer *tracer, const Stream *stream, const HostRecord *host,
                    VPerfBrokerRecord *record)
 {
@@ -397,6 +380,25 @@ static void forward_all(Tracer *tracer)
     tracer->forwarded_at = g_get_monotonic_time();
 }
 
+void tracer_stop(Tracer *tracer, unsigned source)
+{
+    for (unsigned i = 0; i < tracer->streams->len; i++) {
+        close_event(tracer, tracer->streams->pdata[i], source);
+    }
+    if (tracer->forwarded & VPERF_BIT(source)) {
+        forward_all(tracer);
+    }
+    tracer->forwarded &= ~VPERF_BIT(source);
+    for (unsigned i = 0; !tracer->forwarded && i < tracer->streams->len; i++) {
+        Stream *stream = tracer->streams->pdata[i];
+
+        close_ring(stream);
+        stream->lost = 0;
+    }
+    g_clear_pointer(&tracer->encoders[source], encoder_free);
+    g_clear_pointer(&tracer->selections[source], g_free);
+}
+
 int tracer_forward(Tracer *tracer)
 {
     int64_t wait = tracer->forwarded_at + tracer->interval -
@@ -422,7 +424,7 @@ Tracer *tracer_new(const Peer *peer, int *read_fd, GError **error)
         return NULL;
     }
     /* A smaller one only loses more. */
-    fcntl(ends[1], F_SETPIPE_SZ, PIPE_SIZE);
+    fcntl(ends[1], F_SETPIPE_SZ, VPERF_BROKER_PIPE_SIZE);
 
     tracer = g_new0(Tracer, 1);
     tracer->peer = peer;

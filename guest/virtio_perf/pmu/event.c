@@ -54,6 +54,11 @@ static int describe(const struct perf_event_attr *attr, struct virtio_perf_event
 			flags |= VIRTIO_PERF_EVENT_BATCH;
 	} else if (attr->config2 & VPERF_HYPERVISOR) {
 		return -EINVAL;
+	} else if (config == VIRTIO_PERF_VCPU_EXITS &&
+		   (attr->exclude_user || attr->exclude_kernel)) {
+		if (!vperf_transport_has_feature(VIRTIO_PERF_F_EXIT_MODES))
+			return -EOPNOTSUPP;
+		flags |= attr->exclude_user ? VIRTIO_PERF_EVENT_KERNEL : VIRTIO_PERF_EVENT_USER;
 	}
 	spec->type = cpu_to_le32(type);
 	spec->flags = cpu_to_le32(flags);

@@ -163,9 +163,12 @@ static void disable_event(unsigned int event)
 	mutex_lock(&sources_lock);
 	enabled &= ~BIT_ULL(event);
 	ending = running & sources_of(BIT_ULL(event));
+	for (u64 left = ending; left; left &= left - 1)
+		request(VIRTIO_PERF_OP_TRACE_STOP, __ffs64(left), &response);
+	/* The tracing core removes its probe only after this, so it gets the last records. */
+	if (ending)
+		vperf_transport_drain_eventqs();
 	WRITE_ONCE(running, running & ~ending);
-	for (; ending; ending &= ending - 1)
-		request(VIRTIO_PERF_OP_TRACE_STOP, __ffs64(ending), &response);
 	mutex_unlock(&sources_lock);
 }
 

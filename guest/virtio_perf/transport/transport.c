@@ -8,11 +8,14 @@
 #include <linux/scatterlist.h>
 #include <linux/slab.h>
 #include <linux/virtio_config.h>
+#include <linux/virtio_ring.h>
 
 #include "transport.h"
 
 /* So that a CPU's buffers stay within 32 KiB. */
 #define VPERF_EVENTQ_BUFFERS	248
+/* Enough for the device's whole backlog, and yet an end if records keep coming. */
+#define VPERF_DRAIN_ROUNDS	32
 /* Far beyond any open or throttling: only a broken device takes this long. */
 #define VPERF_REQUEST_TIMEOUT	(60 * HZ)
 
@@ -262,6 +265,26 @@ u32 vperf_transport_throttled_requests(void)
 				throttled_requests, &count);
 	mutex_unlock(&transport_lock);
 	return count;
+}
+
+static void poll_eventq(void *found)
+{
+	struct vperf_link_buffers *buffers = transport->buffers[smp_processor_id()];
+
+	if (buffers && vring_interrupt(0, transport->vqs[VIRTIO_PERF_VQ_EVENT(buffers->pair)]))
+		WRITE_ONCE(*(bool *)found, true);
+}
+
+void vperf_transport_drain_eventqs(void)
+{
+	bool found = true;
+
+	mutex_lock(&transport_lock);
+	for (int round = 0; transport && found && round < VPERF_DRAIN_ROUNDS; round++) {
+		found = false;
+		on_each_cpu(poll_eventq, &found, true);
+	}
+	mutex_unlock(&transport_lock);
 }
 
 static int map_pages(struct vperf_transport *t)

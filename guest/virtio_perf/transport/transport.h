@@ -75,6 +75,9 @@ bool vperf_transport_can_sample(void);
 bool vperf_transport_has_feature(unsigned int feature);
 u32 vperf_transport_throttled_requests(void);
 
+/* May sleep. Has each CPU take the records that wait for it, announced or not. */
+void vperf_transport_drain_eventqs(void);
+
 /* May sleep. Returns 0 or an errno; @response then has the device's reason. */
 int vperf_request(const struct virtio_perf_request *request,
 		  struct virtio_perf_response *response);

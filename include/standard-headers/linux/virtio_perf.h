@@ -25,6 +25,8 @@
 #define VIRTIO_PERF_F_PROFILE		6
 /* The device can tell whether the host can run some counters all at once. */
 #define VIRTIO_PERF_F_FIT		7
+/* The device can count the exits from one of the guest's modes. */
+#define VIRTIO_PERF_F_EXIT_MODES	8
 
 #define VIRTIO_PERF_SHM_PAGES		0
 

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 /* Finding the broker, and opening events with it or without. */
+#include <errno.h>
 #include <poll.h>
 
 #include "link.h"
@@ -75,8 +76,11 @@ static int open_part(VPerfLink *link, const VPerfEvent *event, unsigned counter,
                                  link->vm->own_exits, error);
     }
     fd = vperf_host_open(&link->host, event, part, thread, error);
-    if (fd >= 0 && vperf_event_is_vm_exits(event)) {
-        vperf_tracepoint_skip_code(fd, link->vm->own_exits);
+    if (fd >= 0 && vperf_event_is_vm_exits(event) &&
+        !vperf_tracepoint_filter(fd, link->vm->own_exits, event->flags)) {
+        vperf_fail(error, VIRTIO_PERF_S_CANNOT_COUNT,
+                   "the host cannot filter KVM's exits: %s", g_strerror(errno));
+        vperf_close(&fd);
     }
     return fd;
 }

@@ -15,6 +15,8 @@
 /* Leaves half of the eventq for samples, and bounds the driver's interrupt. */
 #define BUFFERS_AT_ONCE 128
 #define RECORDS_AT_ONCE 1024
+#define READS_FOR_FULL_PIPE \
+    (VPERF_BROKER_PIPE_SIZE / sizeof(VPerfBrokerRecord) / RECORDS_AT_ONCE + 1)
 
 typedef struct virtio_perf_trace Record;
 
@@ -77,6 +79,13 @@ void vperf_trace_flush(VPerfTrace *trace, unsigned vcpu)
     flush(trace, vcpu, true);
 }
 
+void vperf_trace_resume(VPerfTrace *trace)
+{
+    VPERF_FOR_EACH_VCPU(vcpu, trace->vm) {
+        flush(trace, vcpu, true);
+    }
+}
+
 static void add_to_backlog(VPerfTrace *trace, VPerfBrokerRecord *record)
 {
     VPerfTracedVcpu *vcpu;
@@ -136,13 +145,12 @@ void vperf_trace_close_pipe(VPerfTrace *trace)
     vperf_close(&trace->pipe);
 }
 
-/* The broker writes whole records, atomically. */
-static gboolean read_pipe(int fd, GIOCondition condition, void *opaque)
+/* The broker writes whole records, atomically. False if no more are waiting. */
+static bool read_records(VPerfTrace *trace)
 {
     /* Being static, it takes no memory until a guest traces. */
     static VPerfBrokerRecord records[RECORDS_AT_ONCE];
-    ssize_t size = read(fd, records, sizeof(records));
-    VPerfTrace *trace = opaque;
+    ssize_t size = read(trace->pipe, records, sizeof(records));
 
     if (!size) {
         vperf_trace_close_pipe(trace);
@@ -153,7 +161,24 @@ static gboolean read_pipe(int fd, GIOCondition condition, void *opaque)
     VPERF_FOR_EACH_VCPU(vcpu, trace->vm) {
         flush(trace, vcpu, false);
     }
+    return size == sizeof(records);
+}
+
+static gboolean pipe_is_readable(int fd, GIOCondition condition, void *trace)
+{
+    read_records(trace);
     return G_SOURCE_CONTINUE;
+}
+
+/* They are in the pipe already, which other sources may keep filling. */
+void vperf_trace_take_last_records(VPerfTrace *trace)
+{
+    for (unsigned i = 0; trace->ending && i < READS_FOR_FULL_PIPE; i++) {
+        if (!read_records(trace)) {
+            break;
+        }
+    }
+    trace->ending = 0;
 }
 
 bool vperf_trace_update(VPerfTrace *trace)
@@ -165,7 +190,7 @@ bool vperf_trace_update(VPerfTrace *trace)
         trace->pipe = trace->new_pipe;
         trace->new_pipe = -1;
         trace->pipe_watch = g_unix_fd_add(trace->pipe, G_IO_IN | G_IO_HUP,
-                                          read_pipe, trace);
+                                          pipe_is_readable, trace);
     }
     /* The next trace need not hear of this one's losses. */
     VPERF_FOR_EACH_VCPU(vcpu, trace->vm) {

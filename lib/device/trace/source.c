@@ -46,7 +46,7 @@ static void replace_switch_log(VPerfTrace *trace, unsigned vcpu,
     trace->vcpus[vcpu].switches = log;
 }
 
-void vperf_trace_stop(VPerfTrace *trace, unsigned source)
+static void stop(VPerfTrace *trace, unsigned source)
 {
     trace->running &= ~VPERF_BIT(source);
     g_clear_pointer(&trace->selections[source], g_strfreev);
@@ -58,6 +58,12 @@ void vperf_trace_stop(VPerfTrace *trace, unsigned source)
     if (trace->broker_is_tracing) {
         vperf_broker_stop_source(trace->link->broker, source, NULL);
     }
+}
+
+void vperf_trace_finish(VPerfTrace *trace, unsigned source)
+{
+    trace->ending |= trace->running & VPERF_BIT(source);
+    stop(trace, source);
 }
 
 static bool adopt_switch_log(VPerfTrace *trace, unsigned vcpu, int fd,
@@ -150,7 +156,7 @@ bool vperf_trace_start(VPerfTrace *trace, unsigned source, char **selection,
     VPERF_FOR_EACH_VCPU(vcpu, trace->vm) {
         if (trace->vcpus[vcpu].thread &&
             !start_on_vcpu(trace, source, vcpu, description, error)) {
-            vperf_trace_stop(trace, source);
+            stop(trace, source);
             return false;
         }
     }
@@ -161,7 +167,7 @@ static void stop_unasked(VPerfTrace *trace, unsigned source, const char *cause)
 {
     vperf_vm_log(trace->vm, "tracepoint \"%s\" stopped: %s",
                  vperf_trace_name(trace, source), cause);
-    vperf_trace_stop(trace, source);
+    stop(trace, source);
     trace->has_news = true;
 }
 
@@ -204,14 +210,15 @@ void vperf_trace_lose_broker(VPerfTrace *trace)
     trace->has_news |= trace->running != 0;
     vperf_close(&trace->new_pipe);
     VPERF_FOR_EACH_BIT(source, trace->running) {
-        vperf_trace_stop(trace, source);
+        stop(trace, source);
     }
 }
 
 void vperf_trace_reset(VPerfTrace *trace)
 {
+    trace->ending = 0;
     VPERF_FOR_EACH_BIT(source, trace->running) {
-        vperf_trace_stop(trace, source);
+        stop(trace, source);
     }
     VPERF_FOR_EACH_VCPU(vcpu, trace->vm) {
         trace->vcpus[vcpu].thread = 0;

@@ -23,7 +23,8 @@ const char *vperf_trace_name(const VPerfTrace *trace, unsigned source);
 /* Starts a source with what the policy selects for it, and describes it. */
 bool vperf_trace_start(VPerfTrace *trace, unsigned source, char **selection,
                        char *description, GError **error);
-void vperf_trace_stop(VPerfTrace *trace, unsigned source);
+/* Stops a source. Call vperf_trace_take_last_records() afterwards. */
+void vperf_trace_finish(VPerfTrace *trace, unsigned source);
 /* Brings the running sources to vCPUs that are new, or have a new thread. */
 void vperf_trace_follow_vcpus(VPerfTrace *trace);
 void vperf_trace_follow_policy(VPerfTrace *trace);
@@ -44,6 +45,10 @@ void vperf_trace_reset(VPerfTrace *trace);
 void vperf_trace_deliver_preemptions(VPerfTrace *trace, unsigned vcpu);
 /* Queues records that have been waiting for buffers. */
 void vperf_trace_flush(VPerfTrace *trace, unsigned vcpu);
+/* Queues what the sources that have just been finished had yet to send. */
+void vperf_trace_take_last_records(VPerfTrace *trace);
+/* Queues the records that came while the VM was stopped. */
+void vperf_trace_resume(VPerfTrace *trace);
 /* Stops reading the broker's records, for good. */
 void vperf_trace_close_pipe(VPerfTrace *trace);
 

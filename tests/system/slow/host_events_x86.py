@@ -34,3 +34,7 @@ def test_vm_exits_leaves_out_the_devices_own(guest):
 
 def test_exits_have_reasons(guest):
     host_events.check_exit_reasons(guest, "io", "pci_conf1_read", exits_for_each=2)
+
+
+def test_exits_by_mode(guest):
+    host_events.check_exits_by_mode(guest, exits_for_each=2)
