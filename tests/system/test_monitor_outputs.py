@@ -165,13 +165,13 @@ def test_export(emulated_host):
         qemus[1].signal(signal.SIGKILL)
         emulated_host.run("sleep 0.1")
         second = scrape()
-        stall = "for _ in $(seq 200); do exec {fd}<>/dev/tcp/127.0.0.1/9473; printf G >&$fd; done"
+        stall = "for _ in $(seq 100); do exec {fd}<>/dev/tcp/127.0.0.1/9473; printf G >&$fd; done"
         with emulated_host.start(f"trap '' PIPE; {stall}; echo stalled; exec sleep 1000") as others:
             others.wait_for_output("stalled")
             assert scrape()
             # The server has not had to wait for them to time out.
             established = "grep -c ' 0100007F:2501 [0-9A-F:]* 01 ' /proc/net/tcp"
-            assert emulated_host.run(established).stdout == "62\n"
+            assert emulated_host.run(established).stdout == "63\n"
         assert " 404 " in http(emulated_host, 9473, "GET /")[0]
         assert " 405 " in http(emulated_host, 9473, "POST /metrics")[0]
         assert emulated_host.run("grep -c ' 0100007F:2501 .* 0A ' /proc/net/tcp").stdout == "1\n"

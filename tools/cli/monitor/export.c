@@ -19,6 +19,8 @@
 /* Between scrapes, this finds new guests and empties the table of blames. */
 #define UPDATE_SECONDS 5
 #define MAX_CONNECTIONS 64
+/* Out of reach, since at its limit the server stops listening. */
+#define SERVER_LIMIT (4 * MAX_CONNECTIONS)
 #define IDLE_SECONDS 10
 
 typedef struct Exporter {
@@ -59,8 +61,8 @@ static enum MHD_Result reply(struct MHD_Connection *connection, unsigned status,
 }
 
 /*
- * The server accepts nobody while it is full. So that stalled clients cannot
- * keep a scraper out, the one that has been idle longest makes room.
+ * So that stalled clients cannot keep a scraper out, the one that has been idle
+ * longest makes room. The server closes it in its next run.
  */
 static void track_connection(void *opaque, struct MHD_Connection *connection,
                              void **context,
@@ -73,7 +75,7 @@ static void track_connection(void *opaque, struct MHD_Connection *connection,
         return;
     }
     g_queue_push_tail(connections, connection);
-    if (connections->length == MAX_CONNECTIONS) {
+    if (connections->length > MAX_CONNECTIONS) {
         shutdown(MHD_get_connection_info(
                      g_queue_pop_head(connections),
                      MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd, SHUT_RDWR);
@@ -112,8 +114,6 @@ static gboolean run_server(void *opaque)
     MHD_UNSIGNED_LONG_LONG timeout_ms;
 
     g_clear_handle_id(&exporter->server_timer, g_source_remove);
-    MHD_run(exporter->server);
-    /* Once it has been full, it listens again only in its next run. */
     MHD_run(exporter->server);
     if (MHD_get_timeout(exporter->server, &timeout_ms) == MHD_YES) {
         exporter->server_timer = g_timeout_add(timeout_ms, run_server, opaque);
@@ -184,7 +184,7 @@ static int run(Monitor *monitor, GSocket *socket)
     exporter.server = MHD_start_daemon(
         MHD_USE_EPOLL, 0, NULL, NULL, serve, &exporter,
         MHD_OPTION_LISTEN_SOCKET, dup(g_socket_get_fd(socket)),
-        MHD_OPTION_CONNECTION_LIMIT, MAX_CONNECTIONS,
+        MHD_OPTION_CONNECTION_LIMIT, SERVER_LIMIT,
         MHD_OPTION_CONNECTION_TIMEOUT, IDLE_SECONDS,
         MHD_OPTION_NOTIFY_CONNECTION, track_connection, &exporter,
         MHD_OPTION_END);
