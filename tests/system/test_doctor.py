@@ -61,6 +61,8 @@ def test_over_limit(guest):
     with guest.start(holder) as perf:
         perf.wait_for_output("holding")
         assert "counters" in refusal(guest, "vcpu_switches", "over limit")
+        guest.run("for _ in $(seq 12); do virtio-perf doctor vcpu_switches || true; done")
+        assert guest.run("dmesg").stdout.count("over limit") == 5
 
 
 def test_the_guests_own_setting_is_not_blamed_on_the_host(guest):
