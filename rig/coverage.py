@@ -20,6 +20,8 @@ from .qemu_source import STABLE
 from .steps import RigError, copy, files_under, remove
 
 PARTS = ("lib", "hw")
+# The agent's libraries run in guests, in the system tests, from where no counts come back.
+UNMEASURED = ("lib/ftrace/", "lib/service/", "lib/symbols/")
 LEAST_PERCENT = 90
 FETCHED = DIRECTORY / "fetched"
 # Where the compilers found our files, and what they are called in the checkout.
@@ -79,6 +81,7 @@ def report(tally: Tally) -> None:
     lines = _read_lines()
     for part in PARTS:
         names = [str(file.relative_to(SOURCE)) for file in files_under(SOURCE / part)]
+        names = [name for name in names if not name.startswith(UNMEASURED)]
         for name in names:
             if gaps := _gaps(lines[name]):
                 print(f"{name}: not run: {gaps}")
