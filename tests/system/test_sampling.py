@@ -45,7 +45,7 @@ def test_callers_by_dwarf(emulated_guest):
 
 
 def test_kernel_samples_have_kernel_and_user_callers(emulated_guest):
-    samples = record(emulated_guest, f"-g -e instructions:k -c 50000 {WORKLOAD} exits 8000")
+    samples = record(emulated_guest, f"-g -e instructions:k -c 20011 {WORKLOAD} exits 8000")
     stacks = [sample.stack for sample in samples if sample.function == "pci_read_config"]
     assert stacks
     assert all("vfs_read" in stack and "main" in stack for stack in stacks)

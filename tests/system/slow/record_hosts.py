@@ -43,7 +43,7 @@ def check_two_vcpus(host, directory, cpus):
     guest = host.start_guest("wide", smp=2, memory_mib=256, agent=True)
     with start_recording(host, "-g", "-e", "cpu-clock", "-F", "100") as recorder:
         host.wait_until(lambda: re.search("1 active|is active", recorder.stderr), "its agent")
-        guest.run(f"{ON_EACH_VCPU}; {WORKLOAD} exits 1e3")
+        guest.run(f"{ON_EACH_VCPU}; {WORKLOAD} exits 2e4")
         recorder.signal(signal.SIGINT)
         recorder.wait()
     recording = fetch(host, directory, recorder.stderr)
