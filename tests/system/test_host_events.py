@@ -71,6 +71,11 @@ def enable(guest, event="", **options):
     return guest.run(f"echo 1 >{TRACEFS}/tracing_on; echo 1 >{EVENTS}/{event}/enable", **options)
 
 
+def reads_in(text):
+    """The workload's exits. An interrupt of the host can make one more in the same function."""
+    return len(re.findall(f"DABT_LOW .*ip={READER}\\+", text))
+
+
 def wait_for_note(guest, text):
     guest.wait_until(lambda: text in guest.read(f"{TRACEFS}/trace").decode(), text)
 
@@ -99,7 +104,7 @@ def test_a_trace_has_its_last_moments(guest):
     enable(guest, "vm_exit")
     guest.run(f"{WORKLOAD} exits 800; echo 0 >{EVENTS}/vm_exit/enable")
     text = guest.read(f"{TRACEFS}/trace").decode()
-    assert len(re.findall(f"DABT_LOW .*{READER}", text)) == 800
+    assert reads_in(text) == 800
 
 
 def test_wakeups_faults_and_other_tracepoints(guest):
@@ -120,7 +125,7 @@ def test_wakeups_faults_and_other_tracepoints(guest):
 
 def test_perf_records_them(guest):
     guest.run(f"{RECORD} -a -e virtio_perf:vm_exit -o /tmp/p sh -c '{WORKLOAD} exits 32; {SETTLE}'")
-    assert guest.run("perf script -i /tmp/p").stdout.count(f"ip={READER}+") == 32
+    assert reads_in(guest.run("perf script -i /tmp/p").stdout) == 32
 
 
 def test_delivery_does_not_feed_itself(host, guest):
@@ -145,7 +150,7 @@ def test_what_is_lost_is_counted(host, guest):
     lost = sum(map(int, re.findall(r"lost=(\d+)", text)))
     assert lost > 500
     # Some of what was lost are exits of other code.
-    assert 4000 <= text.count(READER) + lost < 4500
+    assert 4000 <= reads_in(text) + lost < 4500
     assert status(guest)["lost"] - lost_before == lost
     assert int(guest.read(f"{SYSFS}/virtio_perf/lost_host_events")) == lost_before + lost
 
@@ -253,7 +258,7 @@ def test_the_brokers_death_is_reported(host, guest):
 def test_tracing_outlives_the_device_and_the_host(guest):
     def assert_exits_arrive():
         script = f"echo >{TRACEFS}/trace; {WORKLOAD} exits 16; {SETTLE}; cat {TRACEFS}/trace"
-        assert guest.run(script).stdout.count(READER) == 16
+        assert reads_in(guest.run(script).stdout) == 16
 
     enable(guest, "vm_exit")
     driver = "/sys/bus/virtio/drivers/virtio_perf"
