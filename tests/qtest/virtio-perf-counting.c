@@ -22,14 +22,17 @@ static void test_counts_while_armed(PerfVm *vm)
     unsigned pacer = arm_clock(vm);
     uint64_t both = BIT_ULL(counter) | BIT_ULL(pacer);
     PerfReading first, second;
-    uint64_t paced;
+    uint64_t paced, unseen;
 
     perf_run_for(vm, pacer, 5 * PERIOD);
     g_assert_cmpuint(perf_reading(vm, 0, counter).value, ==, 0);
 
     assert_status(perf_arm(vm, 0, both), OK);
     perf_run_for(vm, counter, PERIOD);
+    /* It counts on between its last snapshot and its disarming. */
+    unseen = perf_reading(vm, 0, pacer).value;
     assert_status(perf_arm(vm, 0, BIT_ULL(pacer)), OK);
+    unseen = perf_reading(vm, 0, pacer).value - unseen;
     first = perf_reading(vm, 0, counter);
     g_assert_cmpuint(first.value, >=, PERIOD);
     g_assert_cmpuint(first.time_enabled, >=, PERIOD / 2);
@@ -45,7 +48,7 @@ static void test_counts_while_armed(PerfVm *vm)
     second = perf_fresh_reading(vm, 0, counter);
     paced = perf_fresh_reading(vm, 0, pacer).value - paced;
     g_assert_cmpuint(second.value, >=, first.value);
-    g_assert_cmpuint(second.value - first.value, <=, paced + PERIOD);
+    g_assert_cmpuint(second.value - first.value, <=, unseen + paced + PERIOD);
 
     g_assert_cmpuint(perf_reading(vm, 1, counter).value, ==, 0);
 }
