@@ -3,7 +3,17 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, field
+
+from .paths import FAILURES
+
+
+def keep_log(test: str, text: str) -> None:
+    """What is printed of a failure is cut short, so the whole of it goes to a file."""
+    FAILURES.mkdir(exist_ok=True)
+    with (FAILURES / f"{re.sub(r'[^A-Za-z0-9.]+', '-', test)[:200]}.log").open("a") as file:
+        file.write(text)
 
 
 @dataclass
@@ -17,13 +27,15 @@ class Tally:
     def __str__(self) -> str:
         return f"{self.passed} passed, {self.failed} failed, {self.skipped} skipped"
 
-    def record(self, name: str, passed: bool, details: str = "") -> None:
+    def record(self, name: str, passed: bool, details: str = "", shown: int = 0) -> None:
+        """Print only the last `shown` characters of the details, unless that is 0."""
         if passed:
             self.passed += 1
             print(f"ok      {name}", flush=True)
         else:
             self.failed += 1
-            print(f"FAILED  {name}\n{details}", flush=True)
+            keep_log(name, details)
+            print(f"FAILED  {name}\n{details[-shown:]}", flush=True)
 
     def skip(self, name: str, reason: str) -> None:
         self.skipped += 1
@@ -39,7 +51,7 @@ class Tally:
         self.skipped += skipped
         self.passed += len(cases) - skipped
         if not succeeded or "\nnot ok " in output:
-            self.record(name, False, output[-8000:])
+            self.record(name, False, output, shown=8000)
         elif cases:
             print(f"ok      {name}: {len(cases)} cases", flush=True)
         else:

@@ -5,6 +5,8 @@ from pathlib import Path
 
 SOURCE = Path("/src")
 BUILD = Path("/build")
+# The whole logs of each test that has failed.
+FAILURES = BUILD / "failures"
 # Downloads and images, named after their content and never changed in place.
 STORE = Path("/cache")
 IMAGES = STORE / "images"

@@ -18,7 +18,7 @@ from xml.etree import ElementTree
 from .. import conformance, coverage, instrumentation, kernel, lint, programs, qtest, toolchain
 from ..arch import ARCHES, NATIVE
 from ..options import KERNELS, SUITES
-from ..outcome import Tally
+from ..outcome import Tally, keep_log
 from ..paths import SOURCE
 from ..qemu_source import NEWEST
 from ..steps import RigError, locked, say
@@ -90,6 +90,9 @@ def _system(tally: Tally, words: list[str], directory: str = "tests/system") -> 
         status = subprocess.run(command, cwd=SOURCE, check=False).returncode
         cases = list(ElementTree.parse(report).iter("testcase")) if report.exists() else []
     for case in cases:
+        # A fixture that fails leaves its machines' logs in its message.
+        for error in case.iter("error"):
+            keep_log(f"{case.get('classname')}-{case.get('name')}", error.text or "")
         file = case.get("classname", "").replace(".", "/")
         tally.outcomes[f"{file}.py::{case.get('name')}"] = _outcome(case)
     counts = Counter(map(_outcome, cases))

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
 """Fixtures that let tests share one boot. See CONTRIBUTING.md."""
 
+import traceback
 from contextlib import ExitStack
 
 import pytest
@@ -8,6 +9,7 @@ from platforms import PLATFORMS
 
 from rig.hosts import Host, start_host
 from rig.options import DEFAULT_KERNEL, KERNELS
+from rig.outcome import keep_log
 from rig.steps import RigError
 from rig.vm import Vm
 
@@ -151,8 +153,10 @@ def pytest_runtest_call(item):
             if complaints := vm.take_kernel_complaints():
                 pytest.fail(f"the kernel of {vm.name} complained:\n{complaints}", pytrace=False)
     except (Exception, pytest.fail.Exception):
+        keep_log(item.nodeid, traceback.format_exc())
         for vm in Vm.unchecked:
             vm.take_kernel_complaints()
+            keep_log(item.nodeid, f"--- {vm.name} ---\n{vm.console}\n{vm.qemu_log}\n")
             item.add_report_section("call", f"logs of {vm.name}", vm.own_logs())
         if machines := item.funcargs.get("shared_machines"):
             machines.stop_unresponsive()
