@@ -107,8 +107,11 @@ static int vperf_stop_device(struct virtio_device *vdev)
 static int vperf_validate(struct virtio_device *vdev)
 {
 	WRITE_ONCE(device_seen, true);
-	/* The cpuq is used under the scheduler's locks, where nothing can allocate. */
+	/* An indirect table would be allocated and mapped for each request. */
 	__virtio_clear_bit(vdev, VIRTIO_RING_F_INDIRECT_DESC);
+	/* A cpuq is a split ring that uses the same two descriptors each time. */
+	__virtio_clear_bit(vdev, VIRTIO_F_RING_PACKED);
+	__virtio_clear_bit(vdev, VIRTIO_F_IN_ORDER);
 	/* Every notification is wanted, so suppressing them is wasted work. */
 	__virtio_clear_bit(vdev, VIRTIO_RING_F_EVENT_IDX);
 	/* A notification must not depend on a ring, as an NMI can send one. */

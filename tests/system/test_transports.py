@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
-"""The driver on packed rings, and with bounce buffers as in a confidential guest."""
+"""The driver with bounce buffers, as in a confidential guest, and with packed rings on offer."""
 
 import pytest
 from transports import (
@@ -27,7 +27,7 @@ def guest(host):
 
 
 def test_every_queue_works(host, guest, tmp_path):
-    assert {RING_PACKED, ACCESS_PLATFORM} <= features(guest)
+    assert features(guest) & {RING_PACKED, ACCESS_PLATFORM} == {ACCESS_PLATFORM}
     assert_every_queue_works(host, guest, tmp_path)
 
 

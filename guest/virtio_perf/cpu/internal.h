@@ -120,6 +120,7 @@ void vperf_set_alarms(struct vperf_cpu *cpu);
 
 /* receive.c */
 void vperf_take_samples(struct vperf_cpu *cpu, struct pt_regs *regs);
+void vperf_peek_samples(struct vperf_cpu *cpu);
 void vperf_take_batch(struct vperf_cpu *cpu);
 
 /* sched.c */

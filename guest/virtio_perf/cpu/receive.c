@@ -7,6 +7,8 @@
 
 /* Handling a record can cause the next, which brings its own interrupt. */
 #define MAX_RECORDS_AT_ONCE	256
+/* No record of the device has this type. */
+#define RECORD_ALREADY_SEEN	U16_MAX
 
 void vperf_cpu_snapshot(void *unused)
 {
@@ -103,6 +105,26 @@ void vperf_take_batch(struct vperf_cpu *cpu)
 		take_batch(cpu);
 		vperf_end_sampling(cpu);
 	}
+}
+
+/* For a task switch. The interrupt that is on its way will empty the eventq. */
+void vperf_peek_samples(struct vperf_cpu *cpu)
+{
+	union vperf_record *record;
+
+	if (!cpu->link.page || !vperf_begin_sampling(cpu))
+		return;
+	if (vperf_batch_is_waiting(cpu))
+		take_batch(cpu);
+	for (unsigned int i = 0; (record = vperf_link_peek_record(&cpu->link, i)); i++) {
+		struct virtio_perf_sample sample = record->sample;
+
+		if (le16_to_cpu(sample.type) == VIRTIO_PERF_RECORD_SAMPLE) {
+			record->type = cpu_to_le16(RECORD_ALREADY_SEEN);
+			take_sample(cpu, &(struct vperf_overflow){ &sample });
+		}
+	}
+	vperf_end_sampling(cpu);
 }
 
 /* @regs is NULL outside the eventq's interrupt. */

@@ -179,7 +179,7 @@ static void take_overdue_sample(struct vperf_cpu *cpu, struct vperf_event *ve)
 	vperf_snapshot(cpu);
 	vperf_leave(cpu);
 	if (vperf_sample_is_overdue(ve))
-		vperf_take_samples(cpu, NULL);
+		vperf_peek_samples(cpu);
 	else if (vperf_batch_is_waiting(cpu))
 		vperf_take_batch(cpu);
 }

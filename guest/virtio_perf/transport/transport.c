@@ -3,14 +3,13 @@
 #include <linux/completion.h>
 #include <linux/interrupt.h>
 #include <linux/io.h>
-#include <linux/iommu.h>
 #include <linux/mutex.h>
 #include <linux/scatterlist.h>
 #include <linux/slab.h>
 #include <linux/virtio_config.h>
 #include <linux/virtio_ring.h>
 
-#include "transport.h"
+#include "cpuq.h"
 
 /* So that a CPU's buffers stay within 32 KiB. */
 #define VPERF_EVENTQ_BUFFERS	248
@@ -22,11 +21,10 @@
 /* What is mapped for DMA has cache lines to itself. */
 struct vperf_link_buffers {
 	unsigned int pair;
-	struct scatterlist request_sg, response_sg, record_sg;
+	struct scatterlist record_sg;
+	unsigned int records_offered;
+	unsigned int next_record;	/* that the device fills, if it goes in order */
 
-	struct virtio_perf_request request ____cacheline_aligned;
-	/* Requests other than CLOCK get its status alone. */
-	struct virtio_perf_clock response ____cacheline_aligned;
 	union vperf_record records[VPERF_EVENTQ_BUFFERS] ____cacheline_aligned;
 };
 
@@ -39,6 +37,7 @@ struct vperf_transport {
 	bool can_sample;
 	void *pages;
 	struct vperf_link_buffers **buffers;	/* by CPU */
+	struct vperf_cpuqs *cpuqs;
 	struct completion answered;
 	bool timed_out;
 
@@ -51,40 +50,6 @@ struct vperf_transport {
 static DEFINE_MUTEX(transport_lock);
 static struct vperf_transport *transport;
 
-static int status_to_errno(__le32 status)
-{
-	/*
-	 * perf takes EACCES for a matter of perf_event_paranoid and gives up the
-	 * whole run. With ENXIO or ENOENT it shows <not supported> and goes on.
-	 */
-	switch (le32_to_cpu(status)) {
-	case VIRTIO_PERF_S_OK:
-		return 0;
-	case VIRTIO_PERF_S_DENIED:
-		return -ENXIO;
-	case VIRTIO_PERF_S_CANNOT_COUNT:
-		return -ENOENT;
-	case VIRTIO_PERF_S_LIMIT:
-		return -ENOSPC;
-	case VIRTIO_PERF_S_INVALID:
-		return -EINVAL;
-	default:
-		return -EIO;
-	}
-}
-
-static int send(struct virtqueue *vq, struct scatterlist *request, struct scatterlist *response)
-{
-	struct scatterlist *sgs[] = { request, response };
-	int err;
-
-	/* Allocates nothing, as the driver declines indirect descriptors. */
-	err = virtqueue_add_sgs(vq, sgs, 1, 1, vq, GFP_NOWAIT);
-	if (!err)
-		vperf_notify(vq);
-	return err;
-}
-
 static void request_answered(struct virtqueue *vq)
 {
 	struct vperf_transport *t = vq->vdev->priv;
@@ -95,15 +60,16 @@ static void request_answered(struct virtqueue *vq)
 static int exchange(struct vperf_transport *t)
 {
 	struct virtqueue *vq = t->vqs[VIRTIO_PERF_VQ_REQUEST];
-	struct scatterlist request, response;
+	struct scatterlist request, response, *sgs[] = { &request, &response };
 	unsigned int length;
 	int err;
 
 	sg_init_one(&request, &t->request, sizeof(t->request));
 	sg_init_one(&response, &t->response, sizeof(t->response));
-	err = send(vq, &request, &response);
+	err = virtqueue_add_sgs(vq, sgs, 1, 1, vq, GFP_KERNEL);
 	if (err)
 		return err;
+	vperf_notify(vq);
 
 	do {
 		if (!wait_for_completion_timeout(&t->answered, VPERF_REQUEST_TIMEOUT)) {
@@ -128,7 +94,7 @@ int vperf_request(const struct virtio_perf_request *request,
 	}
 	if (!err) {
 		*response = transport->response;
-		err = status_to_errno(response->status);
+		err = vperf_status_to_errno(response->status);
 	}
 	mutex_unlock(&transport_lock);
 
@@ -136,64 +102,30 @@ int vperf_request(const struct virtio_perf_request *request,
 	return err;
 }
 
-static int link_exchange(struct vperf_link *link, const struct virtio_perf_request *request,
-			 size_t response_size)
-{
-	struct vperf_link_buffers *buffers = link->buffers;
-	unsigned int length;
-	int err;
-
-	if (!link->page)
-		return -ENODEV;
-
-	/* Nothing can wait here, and a late answer must not pass for the next. */
-	if (unlikely(link->is_unanswered) && !virtqueue_get_buf(link->cpuq, &length))
-		return -EIO;
-	link->is_unanswered = false;
-
-	buffers->request = *request;
-	sg_set_buf(&buffers->response_sg, &buffers->response, response_size);
-	err = send(link->cpuq, &buffers->request_sg, &buffers->response_sg);
-	if (err)
-		return err;
-
-	link->is_unanswered = !virtqueue_get_buf(link->cpuq, &length);
-	if (link->is_unanswered || length < response_size)
-		return -EIO;
-	return status_to_errno(buffers->response.status);
-}
-
-int vperf_link_request(struct vperf_link *link,
-		       const struct virtio_perf_request *request)
-{
-	return link_exchange(link, request, sizeof(__le32));
-}
-
-int vperf_link_read_clock(struct vperf_link *link, struct virtio_perf_clock *reading)
-{
-	struct virtio_perf_request request = { .op = cpu_to_le16(VIRTIO_PERF_OP_CLOCK) };
-	int err;
-
-	if (link->page && !__virtio_test_bit(link->cpuq->vdev, VIRTIO_PERF_F_CLOCK))
-		return -EOPNOTSUPP;
-
-	err = link_exchange(link, &request, sizeof(*reading));
-	if (!err)
-		*reading = link->buffers->response;
-	return err;
-}
-
 /* The device needs no notification, unless it asks for one. */
 static void offer(struct virtqueue *eventq, struct vperf_link_buffers *buffers,
 		  union vperf_record *record)
 {
+	record->type = 0;
 	sg_set_buf(&buffers->record_sg, record, sizeof(*record));
 	virtqueue_add_inbuf(eventq, &buffers->record_sg, 1, record, GFP_NOWAIT);
 }
 
 void vperf_link_return_record(struct vperf_link *link, union vperf_record *record)
 {
+	link->buffers->next_record = record - link->buffers->records + 1;
 	offer(link->eventq, link->buffers, record);
+}
+
+union vperf_record *vperf_link_peek_record(struct vperf_link *link, unsigned int ahead)
+{
+	struct vperf_link_buffers *buffers = link->buffers;
+	union vperf_record *record;
+
+	if (ahead >= buffers->records_offered)
+		return NULL;
+	record = &buffers->records[(buffers->next_record + ahead) % buffers->records_offered];
+	return READ_ONCE(record->type) ? record : NULL;
 }
 
 static void *page_at(unsigned int index)
@@ -229,6 +161,7 @@ int vperf_link_attach(struct vperf_link *link)
 		.can_call = IS_ENABLED(CONFIG_ARM64) &&
 			    arm_smccc_1_1_get_conduit() == SMCCC_CONDUIT_HVC,
 		.cpuq = transport->vqs[VIRTIO_PERF_VQ_CPU(buffers->pair)],
+		.requests = &transport->cpuqs->by_pair[buffers->pair],
 		.eventq = transport->vqs[VIRTIO_PERF_VQ_EVENT(buffers->pair)],
 		.buffers = buffers,
 	};
@@ -373,13 +306,21 @@ static int assign_pairs(struct vperf_transport *t)
 		if (!buffers)
 			return -ENOMEM;
 		buffers->pair = pair;
-		sg_init_one(&buffers->request_sg, &buffers->request, sizeof(buffers->request));
-		sg_init_table(&buffers->response_sg, 1);
 		sg_init_table(&buffers->record_sg, 1);
 		t->buffers[cpu] = buffers;
-		for (int i = 0; i < VPERF_EVENTQ_BUFFERS && eventq->num_free; i++)
-			offer(eventq, buffers, &buffers->records[i]);
+		while (buffers->records_offered < VPERF_EVENTQ_BUFFERS && eventq->num_free)
+			offer(eventq, buffers, &buffers->records[buffers->records_offered++]);
 	}
+	return 0;
+}
+
+static int prepare_cpuqs(struct vperf_transport *t)
+{
+	struct vperf_cpuqs *cpuqs = vperf_cpuqs_new(t->vdev, t->vqs, t->pairs);
+
+	if (IS_ERR(cpuqs))
+		return PTR_ERR(cpuqs);
+	t->cpuqs = cpuqs;
 	return 0;
 }
 
@@ -394,17 +335,6 @@ bool vperf_transport_agent_queues(struct virtio_device *vdev, struct virtqueue *
 	*callq = t->vqs[VIRTIO_PERF_VQ_AGENT_CALL(t->max_vcpus)];
 	*noticeq = t->vqs[VIRTIO_PERF_VQ_AGENT_NOTICE(t->max_vcpus)];
 	return true;
-}
-
-/* A mapping there can allocate, and so wake kswapd under the run queue's lock. */
-static void warn_of_iommu(struct virtio_device *vdev)
-{
-	struct iommu_domain *domain = iommu_get_domain_for_dev(vdev->dev.parent);
-
-	if (virtio_has_feature(vdev, VIRTIO_F_ACCESS_PLATFORM) && domain &&
-	    domain->type & __IOMMU_DOMAIN_PAGING)
-		dev_warn(&vdev->dev,
-			 "mapping through the IOMMU in a task switch can deadlock if memory is short; boot with iommu.passthrough=1\n");
 }
 
 static void claim_own_exits(void)
@@ -436,13 +366,13 @@ int vperf_transport_start(struct virtio_device *vdev, vq_callback_t *on_records,
 	init_completion(&t->answered);
 	vdev->priv = t;
 
-	err = map_pages(t) ?: find_queues(t, on_records, on_notice) ?: assign_pairs(t);
+	err = map_pages(t) ?: find_queues(t, on_records, on_notice) ?: assign_pairs(t) ?:
+	      prepare_cpuqs(t);
 	if (err) {
 		virtio_reset_device(vdev);
 		vperf_transport_free(vdev);
 		return err;
 	}
-	warn_of_iommu(vdev);
 	vperf_notify_init(t->vqs[VIRTIO_PERF_VQ_DOORBELL]);
 	virtio_device_ready(vdev);
 
@@ -472,6 +402,8 @@ void vperf_transport_free(struct virtio_device *vdev)
 			continue;
 	}
 	vdev->config->del_vqs(vdev);
+	if (t->cpuqs)
+		vperf_cpuqs_free(vdev, t->cpuqs);
 	for (unsigned int cpu = 0; t->buffers && cpu < nr_cpu_ids; cpu++)
 		kfree(t->buffers[cpu]);
 	kfree(t->buffers);

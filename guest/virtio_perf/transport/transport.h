@@ -45,6 +45,7 @@ union vperf_record {
 	u8 bytes[128];		/* two common trace records fit */
 };
 
+struct vperf_cpuq;
 struct vperf_link_buffers;
 
 /* One CPU's way to the device. All its functions need interrupts off. */
@@ -54,9 +55,9 @@ struct vperf_link {
 	struct virtqueue *doorbell;
 	bool can_call;				/* a hypercall reaches the host */
 	struct virtqueue *cpuq;
+	struct vperf_cpuq *requests;		/* what goes through the cpuq */
 	struct virtqueue *eventq;
 	struct vperf_link_buffers *buffers;
-	bool is_unanswered;			/* a request is still on the cpuq */
 };
 
 /* These may sleep. The callbacks are those of the eventqs and of the noticeq. */
@@ -107,7 +108,11 @@ struct vperf_clock_sync {
 int vperf_clock_sync(struct vperf_link *link, u64 (*guest_clock)(void),
 		     struct vperf_clock_sync *sync);
 
-/* These need a device. @length is the device's word, and may exceed the buffer. */
+/*
+ * These need a device. Taking and returning a record change its DMA mapping, so
+ * a task switch must do neither. @length is the device's word, and may exceed
+ * the buffer.
+ */
 static inline union vperf_record *vperf_link_take_record(struct vperf_link *link,
 							 unsigned int *length)
 {
@@ -115,6 +120,11 @@ static inline union vperf_record *vperf_link_take_record(struct vperf_link *link
 }
 
 void vperf_link_return_record(struct vperf_link *link, union vperf_record *record);
+/*
+ * Looks at a record that waits, with @ahead others before it, and leaves it to
+ * be taken. NULL if there is none, or if it is still in a bounce buffer.
+ */
+union vperf_record *vperf_link_peek_record(struct vperf_link *link, unsigned int ahead);
 
 static inline void vperf_link_ring_doorbell(struct vperf_link *link)
 {

@@ -1,11 +1,30 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
 """The driver behind an IOMMU, and with too few interrupts."""
 
+import re
+
 from host_events import TRACEFS
-from perf_tool import RECORD, SYSFS
+from perf_tool import RECORD, SYSFS, WORKLOAD
 from transports import ACCESS_PLATFORM, CLOCK, assert_counts, assert_every_queue_works, features
 
 from rig.hosts import start_host
+
+
+def assert_switches_map_nothing(guest):
+    """A mapping can allocate, which deadlocks under the run queue's lock if memory is short."""
+    iommu = f"{TRACEFS}/events/iommu"
+    guest.run(f"cd {iommu}; echo stacktrace | tee map/trigger unmap/trigger")
+    # Tasks that take turns with different periods make the driver set alarms as it switches.
+    recorders = [
+        f"{RECORD} -g -e {CLOCK} -c {period} -o /tmp/{period} {WORKLOAD} yield 5000 &"
+        for period in (700_000, 2_900_000)
+    ]
+    guest.run(" ".join([*recorders, "wait"]))
+    stacks = guest.run(f"cat {TRACEFS}/trace").stdout.split("<stack trace>")
+    assert sum("vperf_eventq_interrupt" in stack for stack in stacks) > 10
+    # An interrupt may come just after a switch, when the lock is free again.
+    switch = re.compile("perf_event_task_sched|perf_event_context_sched|on_switch")
+    assert not [stack for stack in stacks if switch.search(stack.split("_interrupt")[0])]
 
 
 def test_behind_an_iommu(tmp_path):
@@ -16,8 +35,8 @@ def test_behind_an_iommu(tmp_path):
             device_options="iommu_platform=on",
         )
         assert ACCESS_PLATFORM in features(guest)
-        assert "iommu.passthrough=1" in guest.run("dmesg").stdout
         assert_every_queue_works(host, guest, tmp_path)
+        assert_switches_map_nothing(guest)
 
 
 def test_with_too_few_vectors_it_only_counts(tcg_host):
