@@ -151,6 +151,30 @@ void devices_free(Devices *devices);
 void devices_expect_more(Devices *devices);
 
 /*
+ * A policy's host-reserve is the number of hardware counters on each CPU that
+ * its guest is not offered. The commands that keep to it take turns at them.
+ */
+
+#define RESERVE_NONE G_MAXUINT
+#define RESERVE_TURN_MS 50
+
+/* If any Guest has a reserve, sets *owner too, unless owner is NULL. */
+unsigned reserve_smallest(const GPtrArray *guests, const Guest **owner);
+
+typedef struct Reserve Reserve;
+
+/* The caller starts without the turn. It must stop counting before it leaves. */
+Reserve *reserve_join(void);
+void reserve_leave(Reserve *reserve);
+
+/*
+ * Call these two once in each turn. If the reserve is shared, stop counting
+ * between them. The second returns whether the caller may count now.
+ */
+bool reserve_is_shared(const Reserve *reserve);
+bool reserve_take_turn(Reserve *reserve, bool is_shared);
+
+/*
  * A session with a guest's agent; see lib/agent/. The guest may send
  * anything, or nothing: memory is bounded, and so is every wait.
  */

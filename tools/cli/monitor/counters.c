@@ -5,7 +5,6 @@
  * multiplex by ourselves.
  */
 #include <errno.h>
-#include <fcntl.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
@@ -15,14 +14,8 @@
 
 /* What a ratio needs. */
 #define PAIR 2
-#define USUAL_TURN_MS 50
 /* Where there is no interval, or a long one, a run may yet be this short. */
 #define MAX_ROUND_MS 1000
-#define NO_LIMIT G_MAXUINT
-
-/* All that keep to a reserve lock one byte of it, and its holder another. */
-#define LOCK_PATH "/run/virtio-perf-reserve.lock"
-enum { LOCK_USERS, LOCK_HOLDER };
 
 struct Counters {
     Tally *tally;
@@ -31,8 +24,7 @@ struct Counters {
     unsigned first;
     unsigned limit;
     bool is_counting;
-    bool is_reserve;
-    int lock;               /* -1 unless it is */
+    Reserve *reserve;       /* NULL unless the limit is a host-reserve */
     unsigned free_slots;    /* beside the host's pinned events, at the start */
     unsigned round_ms;      /* the time in which each event must have a turn */
     unsigned timer;
@@ -114,7 +106,6 @@ Counters *counters_new(Events *events, Tally *tally, unsigned interval_ms)
     Counters *counters = g_new0(Counters, 1);
 
     counters->tally = tally;
-    counters->lock = -1;
     counters->free_slots = vperf_host_room(&events->host,
                                            VPERF_BESIDE_PINNED).slots;
     counters->round_ms = MIN(interval_ms ?: MAX_ROUND_MS, MAX_ROUND_MS);
@@ -146,7 +137,7 @@ static void stop(Counters *counters)
 {
     g_clear_handle_id(&counters->timer, g_source_remove);
     set_counting(counters, false);
-    vperf_close(&counters->lock);
+    g_clear_pointer(&counters->reserve, reserve_leave);
 }
 
 void counters_free(Counters *counters)
@@ -156,30 +147,11 @@ void counters_free(Counters *counters)
     g_free(counters);
 }
 
-/* With no file, each is granted. */
-static bool set_lock(const Counters *counters, off_t byte, short type)
-{
-    struct flock lock = { .l_type = type, .l_start = byte, .l_len = 1 };
-
-    return counters->lock < 0 || !fcntl(counters->lock, F_OFD_SETLK, &lock);
-}
-
-static bool has_rival(const Counters *counters)
-{
-    struct flock lock = {
-        .l_type = F_WRLCK, .l_start = LOCK_USERS, .l_len = 1,
-    };
-
-    return counters->lock >= 0 && !fcntl(counters->lock, F_OFD_GETLK, &lock) &&
-           lock.l_type != F_UNLCK;
-}
-
-/* A rival's timer fires before ours does again, so the reserve goes round. */
 static gboolean take_turn(void *opaque)
 {
     Counters *counters = opaque;
-    bool is_shared = has_rival(counters);
-    bool must_yield = is_shared && counters->is_counting;
+    Reserve *reserve = counters->reserve;
+    bool is_shared = reserve && reserve_is_shared(reserve);
 
     if (is_shared || counters->limit < counters->events->len) {
         tally_set_taking_turns(counters->tally, true);
@@ -189,23 +161,11 @@ static gboolean take_turn(void *opaque)
                               counters->events->len;
         }
     }
-    if (must_yield) {
-        set_lock(counters, LOCK_HOLDER, F_UNLCK);
-    } else if (!counters->is_counting &&
-               set_lock(counters, LOCK_HOLDER, F_WRLCK)) {
+    if ((!reserve || reserve_take_turn(reserve, is_shared)) &&
+        !counters->is_counting) {
         set_counting(counters, true);
     }
     return G_SOURCE_CONTINUE;
-}
-
-static void join_reserve(Counters *counters)
-{
-    counters->lock = open(LOCK_PATH, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
-    if (counters->lock < 0) {
-        cli_error("cannot open " LOCK_PATH ": %s; beside another stat, top or "
-                  "export, this may exceed a host-reserve", g_strerror(errno));
-    }
-    set_lock(counters, LOCK_USERS, F_RDLCK);
 }
 
 /*
@@ -217,10 +177,10 @@ static unsigned turn_ms(const Counters *counters)
     unsigned turns = (counters->events->len + counters->limit - 1) /
                      counters->limit;
     unsigned cheap_ms = MAX(tally_cpus(counters->tally) * counters->limit,
-                            USUAL_TURN_MS);
+                            RESERVE_TURN_MS);
 
     /* Another command may have every other turn at a reserve. */
-    turns *= counters->is_reserve ? 2 : 1;
+    turns *= counters->reserve ? 2 : 1;
     return CLAMP(counters->round_ms / (turns + 1), 1, cheap_ms);
 }
 
@@ -228,16 +188,13 @@ static void set_limit(Counters *counters, unsigned limit, bool is_reserve)
 {
     limit = MIN(limit, counters->events->len);
     if (!limit ||
-        (limit == counters->limit && is_reserve == counters->is_reserve)) {
+        (limit == counters->limit && is_reserve == !!counters->reserve)) {
         return;
     }
     stop(counters);
     counters->first = 0;
     counters->limit = limit;
-    counters->is_reserve = is_reserve;
-    if (is_reserve) {
-        join_reserve(counters);
-    }
+    counters->reserve = is_reserve ? reserve_join() : NULL;
     tally_set_taking_turns(counters->tally, false);
     take_turn(counters);
     if (is_reserve || limit < counters->events->len) {
@@ -252,19 +209,10 @@ void counters_set_limit(Counters *counters, unsigned limit)
 
 void counters_spare(Counters *counters, const GPtrArray *guests)
 {
-    uint64_t smallest = NO_LIMIT;
+    unsigned smallest = reserve_smallest(guests, NULL);
 
-    for (unsigned i = 0; i < guests->len; i++) {
-        const Guest *guest = guests->pdata[i];
-        uint64_t reserve = member_number(member_object(guest->device, "limits"),
-                                         "host-reserve");
-
-        if (reserve) {
-            smallest = MIN(smallest, reserve);
-        }
-    }
-    if (smallest != NO_LIMIT || !guests->len) {
-        set_limit(counters, smallest, smallest != NO_LIMIT);
+    if (smallest != RESERVE_NONE || !guests->len) {
+        set_limit(counters, smallest, smallest != RESERVE_NONE);
     } else {
         /* With no reserve its counts are scaled, but it must have some. */
         set_limit(counters, MAX(counters->free_slots, 2 * PAIR) - PAIR, false);
