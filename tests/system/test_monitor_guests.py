@@ -1,11 +1,14 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
-"""stat and top on KVM guests of the emulated host, where an instruction is a nanosecond."""
+"""stat and top on KVM guests of the emulated host, where an instruction is a nanosecond.
+
+The test of record's host-reserve is here too, since it needs the same guest as that of stat.
+"""
 
 import json
 import re
 import signal
 import struct
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 import perf_tool
 import pytest
@@ -13,6 +16,7 @@ from agent_tool import restart_agent, stop_agent
 from monitoring import STAND_INS, STAT, cache_double, stat, waits
 from perf_tool import WORKLOAD
 from platforms import arm64_then_x86, everywhere
+from profile_tool import fetch, start_recording
 from pytest import approx
 from trace_tool import GREETING, frame, play_agent
 
@@ -148,6 +152,52 @@ def test_with_a_reserve_they_are_unchanged(emulated_host, cooperating, platform)
     assert [count.running_percent for count in counts] == [100] * (platform.slots - 2)
     assert counts[2].value == approx(alone[2].value, abs=100)
     assert counts[2].value == approx(LENGTH, rel=0.001)
+
+
+@contextmanager
+def reserving(host, guest, counters):
+    def load(policy):
+        host.write(f"{guest.directory}/policy.conf", policy)
+        host.run(["virtio-perf", "policy", "reload", guest.name])
+
+    load(RESERVE.replace("host-reserve = 2", f"host-reserve = {counters}"))
+    try:
+        yield
+    finally:
+        load(RESERVE)
+
+
+@pytest.mark.parametrize("reserve, event", [(1, None), (2, None), (2, "instructions")])
+def test_record_keeps_to_a_reserve(emulated_host, cooperating, platform, tmp_path, reserve, event):
+    """By default it samples the clock. With a hardware event, it takes turns with stat."""
+    host = emulated_host
+    with (
+        reserving(host, cooperating, reserve),
+        watched(host) if event else nullcontext() as rival,
+        start_recording(host, *(["-e", event] if event else [])) as recorder,
+    ):
+        counts = count_with_every_slot(cooperating)
+        recorder.signal(signal.SIGINT)
+        recorder.wait()
+        if reserve == 1:
+            refusal = host.run("virtio-perf record -e cycles -o /tmp/refused -- true", check=False)
+    assert [count.running_percent for count in counts] == [100] * (platform.slots - reserve)
+
+    recording = fetch(host, tmp_path, recorder.stderr)
+    report = recording.report()
+    print(recording.messages, recording.stacks.most_common(2))
+    assert f"the host-reserve is {reserve} (" in report
+    samples = LENGTH / 1e9 * 997
+    if event:
+        paused = int(re.search(r"paused for (\d+)% of the time", report)[1]) / 100
+        assert "guest cooperating is passive" in report and 0.3 < paused < 0.9
+        assert recording.count(r"^cooperating;\[user\]$") == approx(samples * (1 - paused), rel=0.5)
+        assert re.search(r" cooperating .* \d+M ", rival.stdout)
+    else:
+        assert "ns of cpu-clock" in report
+        assert recording.count("^cooperating;.*;loop$") == approx(samples, rel=0.1)
+    if reserve == 1:
+        assert refusal.status == 1 and "needs 2 hardware counters" in refusal.stderr
 
 
 def programs_of(guest):

@@ -143,8 +143,8 @@ typedef struct Devices Devices;
 /* The guests last for the call. */
 typedef void DevicesFunc(void *opaque, const Guests *guests);
 
-/* Calls back once before it returns, and later from the main loop. */
-Devices *devices_new(DevicesFunc *found, void *opaque);
+/* Calls back with the first guests at once, and later from the main loop. */
+Devices *devices_new(const Guests *first, DevicesFunc *found, void *opaque);
 void devices_free(Devices *devices);
 
 /* Asks soon, and often for a while, since a QEMU or a guest is starting. */

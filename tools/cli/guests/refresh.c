@@ -67,16 +67,14 @@ static gboolean tick(void *opaque)
     return G_SOURCE_REMOVE;
 }
 
-Devices *devices_new(DevicesFunc *found, void *opaque)
+Devices *devices_new(const Guests *first, DevicesFunc *found, void *opaque)
 {
     Devices *devices = g_new0(Devices, 1);
-    g_auto(Guests) guests = {};
 
     devices->found = found;
     devices->opaque = opaque;
     set_delay(devices, QUIET_MILLISECONDS);
-    guests_find(&guests);
-    found(opaque, &guests);
+    found(opaque, first);
     return devices;
 }
 

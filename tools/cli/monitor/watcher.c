@@ -186,6 +186,7 @@ static bool start(Monitor *monitor)
     static const VmsListener listener = { vm_added, vm_changed, vm_removed };
     const MonitorOptions *options = &monitor->options;
     g_autoptr(GError) error = NULL;
+    g_auto(Guests) guests = {};
 
     vperf_host_probe(&monitor->events.host);
     if (!events_choose(&monitor->events, options->events, &error)) {
@@ -205,7 +206,8 @@ static bool start(Monitor *monitor)
         !vms_check_wanted(monitor->vms, options->guests)) {
         return false;
     }
-    monitor->devices = devices_new(devices_found, monitor);
+    guests_find(&guests);
+    monitor->devices = devices_new(&guests, devices_found, monitor);
     await_agents(monitor, false);
     report_free(monitor_take(monitor));
     monitor->started_at = monitor->reported_at;

@@ -59,7 +59,7 @@ static void note_passive(Recording *recording, Subject *subject,
                      subject->name, subject->is_active ? " from here on" : "",
                      reason);
         subject->is_noted_passive = true;
-        recording->expects_agents = true;
+        recording->expects_devices = true;
     }
 }
 
@@ -128,10 +128,6 @@ void active_receive(Recording *recording)
             receive(recording, subject);
         }
     }
-    if (recording->expects_agents && recording->devices) {
-        devices_expect_more(recording->devices);
-    }
-    recording->expects_agents = false;
 }
 
 static void join(Recording *recording, Subject *subject, uint64_t now)
@@ -207,18 +203,23 @@ static void ask_agent(Recording *recording, Subject *subject,
                                  member_number(guest->device, "clock-epoch"));
 }
 
-static void ask_agents(void *opaque, const Guests *guests)
+void active_ask(Recording *recording, const Guests *guests)
 {
-    Recording *recording = opaque;
+    const char *shortage = recording->sharing.passive_reason;
 
     for (unsigned i = 0; i < recording->subjects->len; i++) {
         Subject *subject = recording->subjects->pdata[i];
         const Guest *answered = find_guest(guests->answered, subject->pid);
         const Guest *failed = find_guest(guests->failed, subject->pid);
 
+        if (shortage) {
+            active_end(recording, subject, shortage);
+        }
         if (!subject->vm || subject->agent ||
             subject->sessions == MAX_SESSIONS) {
             continue;
+        } else if (answered && shortage) {
+            note_passive(recording, subject, shortage);
         } else if (answered) {
             ask_agent(recording, subject, answered);
         } else if (failed) {
@@ -227,14 +228,8 @@ static void ask_agents(void *opaque, const Guests *guests)
     }
 }
 
-void active_start(Recording *recording)
-{
-    recording->devices = devices_new(ask_agents, recording);
-}
-
 void active_stop(Recording *recording)
 {
-    g_clear_pointer(&recording->devices, devices_free);
     recording->is_stopping = true;
     for (unsigned i = 0; i < recording->subjects->len; i++) {
         Subject *subject = recording->subjects->pdata[i];

@@ -26,6 +26,7 @@ profile_commands = declare_dependency(
       'report-pprof.c',
       'report-table.c',
       'sampler.c',
+      'sharing.c',
       'stack-tree.c',
       'subjects.c',
     ),

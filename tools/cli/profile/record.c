@@ -107,8 +107,8 @@ static int record(Recording *recording, Output *output, char **command)
 
     profile_set_unfinished(recording->writer, true);
     save(output, recording, 0);
-    if (!recording->options->passive && !output->failed) {
-        recording_ask_agents(recording);
+    if (!output->failed) {
+        recording_ask_guests(recording);
     }
     run_init(&run);
     start = vperf_monotonic_time();
@@ -122,8 +122,9 @@ static int record(Recording *recording, Output *output, char **command)
         }
         recording_collect(recording);
         while (g_main_context_iteration(NULL, false)) {
-            /* It looks for agents, in a thread: so not before run_init(). */
+            /* It asks the devices, in a thread: so not before run_init(). */
         }
+        sharing_take_turn(recording);
         /* An agent can wake us as often as it likes. */
         now = vperf_monotonic_time();
         if (now - saved_at >= SAVE_NANOSECONDS) {
@@ -133,7 +134,7 @@ static int record(Recording *recording, Output *output, char **command)
         running = !output->failed &&
                   (recording->subjects->len || !until_guests_go);
     }
-    sampler_enable(recording->sampler, false);
+    recording_stop(recording);
     finish(recording, output, vperf_monotonic_time() - start);
     return run_finish(&run) ?: output->failed;
 }

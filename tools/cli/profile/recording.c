@@ -151,6 +151,7 @@ bool recording_wait(Recording *recording, int fd)
 
     g_array_append_vals(fds, own, G_N_ELEMENTS(own));
     active_watch(recording, fds);
+    milliseconds = sharing_timeout(&recording->sharing, milliseconds);
     return poll((struct pollfd *)fds->data, fds->len, milliseconds) > 0 &&
            g_array_index(fds, struct pollfd, 0).revents;
 }
@@ -166,6 +167,10 @@ void recording_collect(Recording *recording)
     active_join(recording);
     subjects_forget_departed(recording);
     tasks_sweep(recording->tasks);
+    if (recording->expects_devices && recording->devices) {
+        devices_expect_more(recording->devices);
+    }
+    recording->expects_devices = false;
 }
 
 static void await_agents(Recording *recording, int64_t microseconds)
@@ -178,18 +183,39 @@ static void await_agents(Recording *recording, int64_t microseconds)
     }
 }
 
-void recording_ask_agents(Recording *recording)
+static void devices_found(void *opaque, const Guests *guests)
 {
-    active_start(recording);
+    Recording *recording = opaque;
+
+    sharing_update(recording, guests);
+    if (!recording->options->passive) {
+        active_ask(recording, guests);
+    }
+}
+
+void recording_ask_guests(Recording *recording)
+{
+    if (!recording->options->passive || !sampler_is_clock(recording->sampler)) {
+        recording->devices = devices_new(&recording->first_guests,
+                                         devices_found, recording);
+    }
     await_agents(recording, MAX_START_TIME);
 }
 
 void recording_start(Recording *recording)
 {
+    sharing_take_turn(recording);
     sampler_enable(recording->sampler, true);
     /* From here on, each change on the host comes with a record. */
     vms_refresh(recording->vms);
     recording->has_started = true;
+}
+
+void recording_stop(Recording *recording)
+{
+    sampler_enable(recording->sampler, false);
+    g_clear_pointer(&recording->devices, devices_free);
+    sharing_clear(&recording->sharing);
 }
 
 void recording_stop_agents(Recording *recording)
@@ -250,7 +276,8 @@ Recording *recording_new(const RecordingOptions *options)
     recording->guest_kernel = symtab_new(SYMTAB_KERNEL, true);
     recording->guest_user = symtab_new("user", false);
     recording->guest_unknown = symtab_new("unknown", true);
-    recording->sampler = sampler_new(&options->sampler, &error);
+    guests_find(&recording->first_guests);
+    recording->sampler = sharing_new_sampler(recording, &error);
     if (recording->sampler) {
         recording->head = sampler_head(recording->sampler);
         recording->head.start = g_get_real_time() * 1000;
@@ -264,6 +291,7 @@ Recording *recording_new(const RecordingOptions *options)
     if (!has_wanted_guests(recording)) {
         return NULL;
     }
+    sharing_note_event(recording);
     prepare_names(recording);
     return g_steal_pointer(&recording);
 }
@@ -271,8 +299,10 @@ Recording *recording_new(const RecordingOptions *options)
 void recording_free(Recording *recording)
 {
     g_clear_pointer(&recording->devices, devices_free);
+    guests_clear(&recording->first_guests);
     subjects_clear(recording);
     g_clear_pointer(&recording->sampler, sampler_free);
+    sharing_clear(&recording->sharing);
     g_clear_pointer(&recording->writer, profile_writer_free);
     g_clear_pointer(&recording->tasks, tasks_free);
     symtab_free(recording->guest_kernel);

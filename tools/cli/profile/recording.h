@@ -48,6 +48,15 @@ typedef struct Thread {
     uint64_t followed_since;    /* or 0 */
 } Thread;
 
+/* How many hardware counters the recording may take, and when. */
+typedef struct Sharing {
+    unsigned limit;         /* the smallest host-reserve, or RESERVE_NONE */
+    char *limit_text;       /* names its guest, for messages */
+    char *passive_reason;   /* NULL if the limit lets guests be active */
+    Reserve *reserve;       /* NULL unless the recording takes turns */
+    int64_t turn_end;
+} Sharing;
+
 typedef struct Recording {
     const RecordingOptions *options;
     Sampler *sampler;
@@ -56,6 +65,10 @@ typedef struct Recording {
     ProfileWriter *writer;
     uint64_t samples;
     Tasks *tasks;
+    Guests first_guests;    /* the devices' status at the start */
+    Devices *devices;       /* NULL if nothing depends on their status */
+    bool expects_devices;   /* their status is likely to change soon */
+    Sharing sharing;
 
     /* subjects.c */
     Vms *vms;
@@ -65,8 +78,6 @@ typedef struct Recording {
     bool is_refreshed;      /* in this drain */
 
     /* active.c */
-    Devices *devices;       /* NULL if no agent is to be asked */
-    bool expects_agents;
     unsigned followed;      /* threads */
     bool has_started;
     bool is_stopping;
@@ -86,8 +97,9 @@ void recording_free(Recording *recording);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Recording, recording_free)
 
 /* Waits for a few seconds at most. A slow agent's guest turns active later. */
-void recording_ask_agents(Recording *recording);
+void recording_ask_guests(Recording *recording);
 void recording_start(Recording *recording);
+void recording_stop(Recording *recording);
 /* Takes the agents' last stacks, for a few seconds at most. */
 void recording_stop_agents(Recording *recording);
 
@@ -105,9 +117,22 @@ const Thread *subjects_find(const Recording *recording, pid_t pid, pid_t tid);
 void subjects_refresh(Recording *recording);
 void subjects_forget_departed(Recording *recording);
 
+/* sharing.c: keeping to the guests' host-reserve. */
+/* Chooses a default event that fits, and refuses a given one that does not. */
+Sampler *sharing_new_sampler(Recording *recording, GError **error);
+/* Adds a note if the reserve has changed the default event. */
+void sharing_note_event(Recording *recording);
+void sharing_update(Recording *recording, const Guests *guests);
+/* Pauses or resumes the sampler. Call it again within sharing_timeout(). */
+void sharing_take_turn(Recording *recording);
+/* Shortens a wait, so that it ends with the turn. */
+int sharing_timeout(const Sharing *sharing, int milliseconds);
+/* The sampler must have stopped. */
+void sharing_clear(Sharing *sharing);
+
 /* active.c: the guests that have an agent. */
-/* Asks them now, and again from GLib's main loop while a guest is passive. */
-void active_start(Recording *recording);
+/* Asks the agents of passive guests, as far as the host-reserve allows. */
+void active_ask(Recording *recording, const Guests *guests);
 void active_remove_thread(Recording *recording, Thread *thread);
 /* Appends a struct pollfd for each agent. */
 void active_watch(const Recording *recording, GArray *fds);

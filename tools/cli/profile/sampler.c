@@ -24,13 +24,13 @@
 #include "host/host.h"
 #include "symbols/symbols.h"
 
-#define CLOCK_NAME "cpu-clock"
 #define NANOSECONDS_PER_SECOND 1000000000
 /* For an event whose rate depends on the load. A prime. */
 #define DEFAULT_PERIOD 100003
 #define CALIBRATION_TIME (10 * G_TIME_SPAN_MILLISECOND)
 #define HOST_RING_SIZE (512 * 1024)
 #define GUEST_RING_SIZE (256 * 1024)
+#define TRACKER_RING_SIZE (256 * 1024)
 /* At the default frequency, a thread's rings can be so many times smaller. */
 #define THREAD_RING_DIVISOR 4
 /* Events that were off their counters for more of the time get a note. */
@@ -58,6 +58,12 @@ typedef struct Streak {
     unsigned count;
 } Streak;
 
+/* The first event of a group, which starts and stops the whole group. */
+typedef struct Leader {
+    pid_t tid;              /* -1 for a CPU's */
+    int fd;
+} Leader;
+
 struct Sampler {
     VPerfHost host;
     GArray *core_types;     /* of VPerfCoreType */
@@ -66,11 +72,17 @@ struct Sampler {
     bool call_graph;
     bool guest_addresses;
     bool is_enabled;
+    bool is_paused;
     bool has_default_frequency;
     char *name;
     uint64_t period;
     Rings *rings;
     GArray *fds;            /* the CPUs' */
+    GArray *leaders;        /* of Leader */
+    GArray *trackers;       /* the descriptors from open_tracker() */
+    uint64_t changed_at;    /* when is_enabled or is_paused last did */
+    uint64_t enabled_time;
+    uint64_t paused_time;   /* a part of the enabled time */
     uint64_t lost;
     uint64_t followed_lost;
     uint64_t throttles;
@@ -98,11 +110,11 @@ static bool choose_event(Sampler *sampler, const char *text, GError **error)
 {
     if (!text) {
         text = sampler->host.hardware_events & 1 << VIRTIO_PERF_HW_CYCLES ?
-               "cycles" : CLOCK_NAME;
+               "cycles" : SAMPLER_CLOCK;
     }
-    if (!g_ascii_strcasecmp(text, CLOCK_NAME)) {
+    if (!g_ascii_strcasecmp(text, SAMPLER_CLOCK)) {
         sampler->is_clock = true;
-        sampler->name = g_strdup(CLOCK_NAME);
+        sampler->name = g_strdup(SAMPLER_CLOCK);
         return true;
     }
     if (!cli_parse_event(text, sampler->host.model, true, &sampler->event,
@@ -112,13 +124,13 @@ static bool choose_event(Sampler *sampler, const char *text, GError **error)
     if (!vperf_event_needs_slot(&sampler->event) ||
         g_regex_match_simple("[:/][uk]+$", text, 0, 0)) {
         g_set_error(error, VPERF_ERROR, 0, "cannot sample \"%s\"; give "
-                    CLOCK_NAME " or one hardware event, with no modifier",
+                    SAMPLER_CLOCK " or one hardware event, with no modifier",
                     text);
         return false;
     }
     if (sampler->host.mixes_guest_and_host) {
         g_set_error(error, VPERF_ERROR, 0, "cannot sample \"%s\": "
-                    VPERF_MIXED_PMU_TEXT "; give -e " CLOCK_NAME, text);
+                    VPERF_MIXED_PMU_TEXT "; give -e " SAMPLER_CLOCK, text);
         return false;
     }
     sampler->name = vperf_event_name(&sampler->event);
@@ -225,12 +237,12 @@ static const char *explain(int cause)
         return "that needs privilege; run as root";
     case EBUSY:
         return "a VM with KVM's mediated PMU has the counters; stop it, or "
-               "give -e " CLOCK_NAME;
+               "give -e " SAMPLER_CLOCK;
     case ENOENT:
     case EINVAL:
     case EOPNOTSUPP:
         return "the host's PMU cannot sample it, or has lent its counters to a "
-               "VM; try -e " CLOCK_NAME;
+               "VM; try -e " SAMPLER_CLOCK;
     case ENOMEM:
         return "no memory can be locked for it; raise \"ulimit -l\"";
     }
@@ -257,8 +269,6 @@ static int open_side(Sampler *sampler, Side side, unsigned part,
     } else if (side == SIDE_GUEST) {
         attr.sample_type = PERF_SAMPLE_TID |
                            (sampler->guest_addresses ? PERF_SAMPLE_IP : 0);
-    } else {
-        tasks_prepare(&attr);
     }
     fd = rings_open(sampler->rings, attr, place, group_fd, size, tag);
     if (fd < 0 && errno == EINVAL) {
@@ -274,6 +284,7 @@ static bool open_group(Sampler *sampler, unsigned part, RingPlace place,
 {
     int fd = open_side(sampler, sampler->is_clock ? SIDE_BOTH : SIDE_HOST, part,
                        place, -1);
+    Leader leader = { place.tid, fd };
 
     if (fd >= 0 && !sampler->is_clock) {
         g_array_append_val(fds, fd);
@@ -281,6 +292,30 @@ static bool open_group(Sampler *sampler, unsigned part, RingPlace place,
     }
     if (fd >= 0) {
         g_array_append_val(fds, fd);
+        g_array_append_val(sampler->leaders, leader);
+    }
+    return fd >= 0;
+}
+
+/*
+ * A paused event reports no new threads or mappings, so an event that needs no
+ * counter does that. Sets errno.
+ */
+static bool open_tracker(Sampler *sampler, int cpu)
+{
+    struct perf_event_attr attr = {
+        .type = PERF_TYPE_SOFTWARE,
+        .config = PERF_COUNT_SW_DUMMY,
+        .sample_type = RING_SAMPLE_TYPE,
+        .disabled = 1,
+    };
+    int fd;
+
+    tasks_prepare(&attr);
+    fd = rings_open(sampler->rings, attr, (RingPlace) { -1, cpu }, -1,
+                    TRACKER_RING_SIZE, SIDE_HOST + cpu * TAG_CPU);
+    if (fd >= 0) {
+        g_array_append_val(sampler->trackers, fd);
     }
     return fd >= 0;
 }
@@ -302,6 +337,7 @@ static bool open_events(Sampler *sampler, GError **error)
             is_open = open_group(sampler, part, (RingPlace) { -1, cpu },
                                  sampler->fds);
         }
+        is_open = is_open && open_tracker(sampler, cpu);
         cause = errno;
         if (!is_open && vperf_cpu_is_online(cpu)) {
             vperf_fail(error, 0, "cannot sample \"%s\" on CPU %d: %s",
@@ -323,6 +359,8 @@ Sampler *sampler_new(const SamplerOptions *options, GError **error)
     sampler->guest_addresses = options->guest_addresses;
     sampler->rings = rings_new();
     sampler->fds = g_array_new(false, false, sizeof(int));
+    sampler->leaders = g_array_new(false, false, sizeof(Leader));
+    sampler->trackers = g_array_new(false, false, sizeof(int));
     sampler->core_types = vperf_core_types();
     vperf_host_probe(&sampler->host);
     return choose_event(sampler, options->event, error) &&
@@ -334,16 +372,57 @@ void sampler_free(Sampler *sampler)
 {
     rings_free(sampler->rings);
     g_array_unref(sampler->fds);
+    g_array_unref(sampler->leaders);
+    g_array_unref(sampler->trackers);
     g_array_unref(sampler->core_types);
     g_free(sampler->name);
     g_free(sampler);
 }
 
+bool sampler_is_clock(const Sampler *sampler)
+{
+    return sampler->is_clock;
+}
+
+static bool is_sampling(const Sampler *sampler)
+{
+    return sampler->is_enabled && !sampler->is_paused;
+}
+
+static void switch_event(int fd, bool on)
+{
+    ioctl(fd, on ? PERF_EVENT_IOC_ENABLE : PERF_EVENT_IOC_DISABLE, 0);
+}
+
+static void set_state(Sampler *sampler, bool is_enabled, bool is_paused)
+{
+    uint64_t now = vperf_monotonic_time();
+    uint64_t elapsed = sampler->is_enabled ? now - sampler->changed_at : 0;
+
+    sampler->enabled_time += elapsed;
+    sampler->paused_time += sampler->is_paused ? elapsed : 0;
+    sampler->changed_at = now;
+    sampler->is_enabled = is_enabled;
+    sampler->is_paused = is_paused;
+    for (unsigned i = 0; i < sampler->leaders->len; i++) {
+        switch_event(g_array_index(sampler->leaders, Leader, i).fd,
+                     is_sampling(sampler));
+    }
+}
+
 void sampler_enable(Sampler *sampler, bool enable)
 {
-    sampler->is_enabled = enable;
-    rings_control(sampler->rings, enable ? PERF_EVENT_IOC_ENABLE
-                                         : PERF_EVENT_IOC_DISABLE);
+    for (unsigned i = 0; i < sampler->trackers->len; i++) {
+        switch_event(g_array_index(sampler->trackers, int, i), enable);
+    }
+    set_state(sampler, enable, sampler->is_paused);
+}
+
+void sampler_pause(Sampler *sampler, bool pause)
+{
+    if (pause != sampler->is_paused) {
+        set_state(sampler, sampler->is_enabled, pause);
+    }
 }
 
 bool sampler_follow(Sampler *sampler, pid_t tid, int signal, GError **error)
@@ -361,7 +440,8 @@ bool sampler_follow(Sampler *sampler, pid_t tid, int signal, GError **error)
         is_open = !fcntl(fd, F_SETOWN_EX, &owner) &&
                   !fcntl(fd, F_SETSIG, signal) &&
                   !fcntl(fd, F_SETFL, O_ASYNC) &&
-                  !(sampler->is_enabled && ioctl(fd, PERF_EVENT_IOC_ENABLE, 0));
+                  !(is_sampling(sampler) &&
+                    ioctl(fd, PERF_EVENT_IOC_ENABLE, 0));
     }
     if (!is_open) {
         vperf_fail(error, 0, "cannot sample its thread %d: %s", tid,
@@ -373,6 +453,11 @@ bool sampler_follow(Sampler *sampler, pid_t tid, int signal, GError **error)
 
 void sampler_unfollow(Sampler *sampler, pid_t tid)
 {
+    for (unsigned i = sampler->leaders->len; i--;) {
+        if (g_array_index(sampler->leaders, Leader, i).tid == tid) {
+            g_array_remove_index(sampler->leaders, i);
+        }
+    }
     rings_close_thread(sampler->rings, tid);
 }
 
@@ -547,6 +632,12 @@ GPtrArray *sampler_shortfalls(const Sampler *sampler)
         g_ptr_array_add(notes, g_strdup_printf(
             "sampling ran for %.0f%% of the time, since other events needed "
             "the host's counters", 100.0 * sum.running / sum.enabled));
+    }
+    if (sampler->paused_time > sampler->enabled_time * NEGLIGIBLE_SHARE) {
+        g_ptr_array_add(notes, g_strdup_printf(
+            "sampling was paused for %.0f%% of the time, to keep to a "
+            "host-reserve",
+            100.0 * sampler->paused_time / sampler->enabled_time));
     }
     return notes;
 }

@@ -8,10 +8,15 @@
 
 #define SAMPLER_DEFAULT_FREQUENCY 997
 #define SAMPLER_MAX_FREQUENCY 20000
+#define SAMPLER_CLOCK "cpu-clock"
+/* The counters that a hardware event takes on each CPU. */
+#define SAMPLER_CPU_COUNTERS 2
+/* The same, while a followed thread runs there. */
+#define SAMPLER_FOLLOWING_COUNTERS 4
 
 /* NULL or 0 leaves each choice to the sampler. */
 typedef struct SamplerOptions {
-    char *event;
+    const char *event;
     gint64 period;
     int frequency;
     gboolean call_graph;
@@ -48,7 +53,12 @@ Sampler *sampler_new(const SamplerOptions *options, GError **error);
 void sampler_free(Sampler *sampler);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Sampler, sampler_free)
 
+/* If it is, the sampler takes no hardware counter. */
+bool sampler_is_clock(const Sampler *sampler);
+
 void sampler_enable(Sampler *sampler, bool enable);
+/* A paused sampler holds no counter, but still reports changes to tasks. */
+void sampler_pause(Sampler *sampler, bool pause);
 
 /*
  * Gives a thread events of its own, which signal it at each sample. The CPUs'
@@ -65,7 +75,7 @@ ProfileHead sampler_head(const Sampler *sampler);
 void sampler_drain(Sampler *sampler, const SamplerListener *listener,
                    void *opaque);
 
-/* A sentence for each way in which samples have gone missing. */
+/* Once it is disabled, a sentence for each way in which samples went missing. */
 GPtrArray *sampler_shortfalls(const Sampler *sampler);
 
 #endif

@@ -100,6 +100,8 @@ static void vm_added(void *opaque, Vm *vm)
     Recording *recording = opaque;
     Subject *subject;
 
+    /* Even a guest that is not recorded may bring a host-reserve. */
+    recording->expects_devices |= recording->has_started;
     if (!vm_is_wanted(vm, recording->options->guests)) {
         return;
     }
@@ -110,15 +112,16 @@ static void vm_added(void *opaque, Vm *vm)
     subject->label = profile_text(recording->writer, subject->name);
     subject->kernel = find_kernel(recording, vm);
     g_ptr_array_add(recording->subjects, subject);
-    recording->expects_agents |= recording->has_started;
     vm_changed(recording, vm, NULL);
 }
 
 /* Its last samples may still be unread. */
 static void vm_removed(void *opaque, Vm *vm)
 {
+    Recording *recording = opaque;
     Subject *subject = vm->data;
 
+    recording->expects_devices |= recording->sharing.limit != RESERVE_NONE;
     if (subject) {
         subject->vm = NULL;
     }
