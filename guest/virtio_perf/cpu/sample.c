@@ -6,6 +6,13 @@
 
 #include "internal.h"
 
+/*
+ * The core moves a period an eighth of the way to its frequency at each sample,
+ * so a step this small is within 3% of it. A few of those end the tuning.
+ */
+#define STEADY_DIVISOR	256
+#define STEADY_WEIGHT	8
+
 /* What PERF_SAMPLE_RAW gets. */
 struct vperf_raw_sample {
 	struct trace_entry header;
@@ -119,6 +126,11 @@ static void output(struct vperf_cpu *cpu, struct perf_event *event, u64 period,
 	if (batched_at) {
 		data->time = event->clock() - (sched_clock() - batched_at);
 		data->sample_flags |= PERF_SAMPLE_TIME;
+		/*
+		 * The core tunes a frequency by the time between the samples that it
+		 * sees, and it sees none of a batch. Leave the tuning to its tick.
+		 */
+		event->hw.freq_time_stamp = 0;
 	}
 	handler(event, data, regs);
 }
@@ -181,8 +193,9 @@ static void sample_use(struct vperf_cpu *cpu, struct vperf_event *ve, struct vpe
 		/* The core takes sample_period for the one that has just ended. */
 		event->hw.sample_period = vperf_wanted_period(ve, use);
 		emit(cpu, event, period + late, at);
-		use->samples++;
 		use->period = vperf_wanted_period(ve, use);
+		use->tuning += abs((s64)(use->period - period)) <= period / STEADY_DIVISOR ?
+			       STEADY_WEIGHT : 1;
 		use->deadline = value + use->period;
 		return;
 	}
