@@ -23,6 +23,7 @@ void virtio_perf_limit_queues(VirtIOPerf *vperf);
 VPerfBuffer *virtio_perf_pop(void *opaque, unsigned queue);
 void virtio_perf_push(void *opaque, unsigned queue, VPerfBuffer *buffer,
                       size_t written);
+void virtio_perf_put_back(void *opaque, unsigned queue, VPerfBuffer *buffer);
 void virtio_perf_drop(void *opaque, unsigned queue, VPerfBuffer *buffer,
                       const char *flaw);
 bool virtio_perf_has_buffer(void *opaque, unsigned queue);

@@ -40,6 +40,17 @@ void virtio_perf_push(void *opaque, unsigned queue, VPerfBuffer *buffer,
     virtqueue_push(virtio_get_queue(opaque, queue), &it->elem, written);
 }
 
+void virtio_perf_put_back(void *opaque, unsigned queue, VPerfBuffer *buffer)
+{
+    g_autofree Element *it = container_of(buffer, Element, buffer);
+    VirtQueue *vq = virtio_get_queue(opaque, queue);
+
+    /* virtqueue_unpop() goes back by one descriptor, even in a packed chain. */
+    virtqueue_rewind(vq, it->elem.ndescs - 1);
+    it->elem.ndescs = 1;
+    virtqueue_unpop(vq, &it->elem, 0);
+}
+
 void virtio_perf_drop(void *opaque, unsigned queue, VPerfBuffer *buffer,
                       const char *flaw)
 {

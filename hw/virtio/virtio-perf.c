@@ -86,6 +86,7 @@ static void log_for_operator(const char *message)
 static VPerfFrontend frontend = {
     .pop = virtio_perf_pop,
     .push = virtio_perf_push,
+    .put_back = virtio_perf_put_back,
     .drop = virtio_perf_drop,
     .has_buffer = virtio_perf_has_buffer,
     .interrupt = virtio_perf_interrupt,

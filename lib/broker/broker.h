@@ -33,6 +33,7 @@ typedef enum VPerfBrokerOp {
     VPERF_BROKER_START_TRACER = 16, /* -> a pipe of VPerfBrokerRecord */
     VPERF_BROKER_START_SOURCE,      /* see VPerfBrokerTraceRequest */
     VPERF_BROKER_STOP_SOURCE,       /* counter */
+    VPERF_BROKER_FORWARD_RECORDS,
 } VPerfBrokerOp;
 
 typedef struct VPerfBrokerRequest {
@@ -113,7 +114,7 @@ typedef struct VPerfBrokerReply {
 } VPerfBrokerReply;
 
 /*
- * QEMU's side of the broker protocol. Calls block, for a bounded time, and
+ * QEMU's side of the broker protocol. Calls wait while patience lasts, and
  * only one thread may call at once. Errors are of the domain VPERF_ERROR.
  * A call that loses the broker also makes vperf_broker_fd() readable.
  */
@@ -124,12 +125,51 @@ typedef struct VPerfBrokerReply {
 
 typedef struct VPerfBroker VPerfBroker;
 
+/* So that a guest has its refusal within two seconds. */
+#define VPERF_BROKER_PATIENCE_US (1800 * G_TIME_SPAN_MILLISECOND)
+
+/*
+ * How long to wait for the broker. It outlasts a connection, so that a broker
+ * that stays silent is waited for only once. Times are g_get_monotonic_time().
+ */
+typedef struct VPerfPatience {
+    int64_t silent_since;       /* 0 if the broker answered last time */
+    /* Any thread may set this, to end waits early. 0 means never. */
+    _Atomic int64_t give_up_at;
+    bool was_hurried;           /* that has ended a wait */
+} VPerfPatience;
+
+static inline bool vperf_patience_has_run_out(const VPerfPatience *patience)
+{
+    return patience->silent_since &&
+           g_get_monotonic_time() - patience->silent_since >=
+           VPERF_BROKER_PATIENCE_US;
+}
+
+typedef enum VPerfGreeting {
+    VPERF_GREETING_ANSWERED,
+    VPERF_GREETING_UNANSWERED,  /* so far; it can be waited for again */
+    VPERF_GREETING_FAILED,
+} VPerfGreeting;
+
+/* Connects and says hello, without waiting. patience may be NULL. */
+VPerfBroker *vperf_broker_dial(const char *path, VPerfPatience *patience,
+                               GError **error);
+/* Waits for the answer to that. No other call may come before it. */
+VPerfGreeting vperf_broker_greet(VPerfBroker *broker, GError **error);
+/* Both of the above. */
 VPerfBroker *vperf_broker_connect(const char *path, GError **error);
 void vperf_broker_free(VPerfBroker *broker);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(VPerfBroker, vperf_broker_free)
 
 /* Reports G_IO_HUP once the broker is gone. */
 int vperf_broker_fd(const VPerfBroker *broker);
+/* What became of it then, as in "the broker has gone". */
+const char *vperf_broker_loss(const VPerfBroker *broker);
+/* Sets the error for a broker that does not answer, and returns false. */
+bool vperf_broker_fail_silent(GError **error);
+/* Waits until the broker has done the calls that return no result. */
+bool vperf_broker_catch_up(VPerfBroker *broker, GError **error);
 
 /* The functions of host.h, with the broker's privilege. */
 bool vperf_broker_probe(VPerfBroker *broker, VPerfHost *host, GError **error);
@@ -163,8 +203,7 @@ bool vperf_broker_bind_event(VPerfBroker *broker, unsigned vcpu,
                              GError **error);
 
 /* Makes the filler let go of a counter's events, on every vCPU. */
-bool vperf_broker_unbind_counter(VPerfBroker *broker, unsigned counter,
-                                 GError **error);
+void vperf_broker_unbind_counter(VPerfBroker *broker, unsigned counter);
 
 /*
  * Once for a connection. Returns the pipe that records will come from, or -1.
@@ -175,7 +214,8 @@ int vperf_broker_start_tracer(VPerfBroker *broker, GError **error);
 bool vperf_broker_start_source(VPerfBroker *broker,
                                VPerfBrokerTraceRequest *request,
                                char *description, int *log_fd, GError **error);
-bool vperf_broker_stop_source(VPerfBroker *broker, unsigned source,
-                              GError **error);
+void vperf_broker_stop_source(VPerfBroker *broker, unsigned source);
+/* Returns once all that has happened so far is in the pipe. */
+void vperf_broker_forward_records(VPerfBroker *broker);
 
 #endif

@@ -1,26 +1,61 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 #include <errno.h>
+#include <poll.h>
 #include <sys/socket.h>
-#include <sys/time.h>
 #include <unistd.h>
 
 #include "../base/base.h"
 #include "broker.h"
 
-/* Long enough for a socket-activated broker to start on a busy host. */
-#define TIMEOUT_SECONDS 10
+#define SILENT "does not answer"
+/* How often a wait looks whether it has been told to hurry. */
+#define HURRY_CHECK_MS 10
 
 struct VPerfBroker {
     int fd;
+    VPerfPatience *patience;
+    VPerfPatience own_patience;
+    unsigned unread;    /* replies to requests that nobody waited for */
+    const char *loss;   /* why there is no going on, or NULL */
 };
 
-/* A late reply would answer the wrong request, so there is no going on. */
+bool vperf_broker_fail_silent(GError **error)
+{
+    return vperf_fail(error, VIRTIO_PERF_S_CANNOT_COUNT, "%s",
+                      "the host's virtio-perf-broker " SILENT "; restart it");
+}
+
+/* A request may be half done, so only a new connection has a known state. */
 static bool lose_broker(VPerfBroker *broker, const char *what, GError **error)
 {
     shutdown(broker->fd, SHUT_RDWR);
+    broker->loss = broker->loss ?: what;
     vperf_fail(error, VIRTIO_PERF_S_CANNOT_COUNT,
-               "the host's virtio-perf-broker %s; restart it", what);
+               "the host's virtio-perf-broker %s; restart it", broker->loss);
     return false;
+}
+
+static bool await_reply(VPerfBroker *broker)
+{
+    struct pollfd reply = { .fd = broker->fd, .events = POLLIN };
+    VPerfPatience *patience = broker->patience;
+    int wait_ms = 0;
+
+    while (poll(&reply, 1, wait_ms) <= 0) {
+        int64_t now = g_get_monotonic_time(), give_up_at = patience->give_up_at;
+
+        patience->silent_since = patience->silent_since ?: now;
+        if (vperf_patience_has_run_out(patience)) {
+            return false;
+        }
+        if (give_up_at && now >= give_up_at) {
+            patience->was_hurried = true;
+            return false;
+        }
+        wait_ms = HURRY_CHECK_MS;
+    }
+    patience->silent_since = 0;
+    return true;
 }
 
 static bool check_reply(VPerfBroker *broker, VPerfBrokerReply *reply,
@@ -31,9 +66,6 @@ static bool check_reply(VPerfBroker *broker, VPerfBrokerReply *reply,
                    "the VMM is out of file descriptors; close some "
                    "events, or raise its limit on open files");
         return false;
-    }
-    if (size < 0 && errno == EAGAIN) {
-        return lose_broker(broker, "does not answer", error);
     }
     if (size <= 0) {
         return lose_broker(broker, "has gone", error);
@@ -50,21 +82,30 @@ static bool check_reply(VPerfBroker *broker, VPerfBrokerReply *reply,
     return true;
 }
 
+static bool send_request(VPerfBroker *broker, VPerfBrokerRequest *request,
+                         int fd, GError **error)
+{
+    request->version = VPERF_BROKER_VERSION;
+    /* A broker that turns us away says why, and closes: that is read next. */
+    if (broker->loss ||
+        (!vperf_packet_send(broker->fd, request,
+                            vperf_broker_request_size(request), fd) &&
+         errno != EPIPE)) {
+        return lose_broker(broker, "takes no requests", error);
+    }
+    return true;
+}
+
 /* The reply must bring a descriptor if, and only if, reply_fd is not NULL. */
-static bool call(VPerfBroker *broker, VPerfBrokerRequest *request,
-                 int request_fd, VPerfBrokerReply *reply, int *reply_fd,
-                 GError **error)
+static bool take_reply(VPerfBroker *broker, VPerfBrokerReply *reply,
+                       int *reply_fd, GError **error)
 {
     ssize_t size;
     bool ok;
     int fd;
 
-    request->version = VPERF_BROKER_VERSION;
-    /* A broker that turns us away says why, and closes: read that first. */
-    if (!vperf_packet_send(broker->fd, request,
-                           vperf_broker_request_size(request), request_fd) &&
-        errno != EPIPE) {
-        return lose_broker(broker, "takes no requests", error);
+    if (!await_reply(broker)) {
+        return lose_broker(broker, SILENT, error);
     }
     size = vperf_packet_receive(broker->fd, reply, sizeof(*reply), &fd);
     if (size < 0 && errno == ECONNRESET) {
@@ -83,6 +124,31 @@ static bool call(VPerfBroker *broker, VPerfBrokerRequest *request,
     return ok;
 }
 
+bool vperf_broker_catch_up(VPerfBroker *broker, GError **error)
+{
+    for (; broker->unread && !broker->loss; broker->unread--) {
+        VPerfBrokerReply reply;
+
+        take_reply(broker, &reply, NULL, NULL);
+    }
+    return !broker->loss || lose_broker(broker, NULL, error);
+}
+
+static bool call(VPerfBroker *broker, VPerfBrokerRequest *request,
+                 int request_fd, VPerfBrokerReply *reply, int *reply_fd,
+                 GError **error)
+{
+    return vperf_broker_catch_up(broker, error) &&
+           send_request(broker, request, request_fd, error) &&
+           take_reply(broker, reply, reply_fd, error);
+}
+
+/* The broker serves requests in order, so a later one finds this one done. */
+static void post(VPerfBroker *broker, VPerfBrokerRequest *request)
+{
+    broker->unread += send_request(broker, request, -1, NULL);
+}
+
 static bool command(VPerfBroker *broker, VPerfBrokerRequest *request, int fd,
                     GError **error)
 {
@@ -91,39 +157,63 @@ static bool command(VPerfBroker *broker, VPerfBrokerRequest *request, int fd,
     return call(broker, request, fd, &reply, NULL, error);
 }
 
-static bool connect_socket(int fd, const char *path)
+VPerfBroker *vperf_broker_dial(const char *path, VPerfPatience *patience,
+                               GError **error)
 {
-    struct timeval timeout = { .tv_sec = TIMEOUT_SECONDS };
+    g_autoptr(VPerfBroker) broker = g_new0(VPerfBroker, 1);
+    VPerfBrokerRequest hello = { .op = VPERF_BROKER_HELLO };
     struct sockaddr_un address;
+    int cause;
 
-    return vperf_packet_address(path, &address) &&
-           !setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof(timeout)) &&
-           !setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof(timeout)) &&
-           !TEMP_FAILURE_RETRY(connect(fd, (struct sockaddr *)&address,
-                                       sizeof(address)));
+    broker->patience = patience ?: &broker->own_patience;
+    broker->fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK,
+                        0);
+    if (broker->fd >= 0 && vperf_packet_address(path, &address) &&
+        !connect(broker->fd, (struct sockaddr *)&address, sizeof(address))) {
+        return send_request(broker, &hello, -1, error) ?
+               g_steal_pointer(&broker) : NULL;
+    }
+    cause = errno;
+    if (cause == EAGAIN) {
+        vperf_broker_fail_silent(error);
+        return NULL;
+    }
+    broker->patience->silent_since = 0;
+    g_set_error(error, VPERF_ERROR, VIRTIO_PERF_S_CANNOT_COUNT,
+                "cannot reach the host's virtio-perf-broker: %s; %s",
+                g_strerror(cause),
+                cause == EACCES ?
+                "add the VMM's user to the group " VPERF_BROKER_GROUP :
+                "start it");
+    return NULL;
+}
+
+VPerfGreeting vperf_broker_greet(VPerfBroker *broker, GError **error)
+{
+    VPerfBrokerReply reply;
+
+    if (!await_reply(broker)) {
+        vperf_broker_fail_silent(error);
+        return VPERF_GREETING_UNANSWERED;
+    }
+    return take_reply(broker, &reply, NULL, error) ? VPERF_GREETING_ANSWERED
+                                                   : VPERF_GREETING_FAILED;
 }
 
 VPerfBroker *vperf_broker_connect(const char *path, GError **error)
 {
-    g_autoptr(VPerfBroker) broker = g_new(VPerfBroker, 1);
-    VPerfBrokerRequest hello = { .op = VPERF_BROKER_HELLO };
+    g_autoptr(VPerfBroker) broker = vperf_broker_dial(path, NULL, error);
 
-    broker->fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
-    if (broker->fd < 0 || !connect_socket(broker->fd, path)) {
-        int cause = errno;
+    if (broker &&
+        vperf_broker_greet(broker, error) == VPERF_GREETING_ANSWERED) {
+        return g_steal_pointer(&broker);
+    }
+    return NULL;
+}
 
-        g_set_error(error, VPERF_ERROR, VIRTIO_PERF_S_CANNOT_COUNT,
-                    "cannot reach the host's virtio-perf-broker: %s; %s",
-                    g_strerror(cause),
-                    cause == EACCES ?
-                    "add the VMM's user to the group " VPERF_BROKER_GROUP :
-                    "start it");
-        return NULL;
-    }
-    if (!command(broker, &hello, -1, error)) {
-        return NULL;
-    }
-    return g_steal_pointer(&broker);
+const char *vperf_broker_loss(const VPerfBroker *broker)
+{
+    return broker->loss ?: "has gone";
 }
 
 void vperf_broker_free(VPerfBroker *broker)
@@ -242,15 +332,14 @@ bool vperf_broker_bind_event(VPerfBroker *broker, unsigned vcpu,
     return command(broker, &request, fd, error);
 }
 
-bool vperf_broker_unbind_counter(VPerfBroker *broker, unsigned counter,
-                                 GError **error)
+void vperf_broker_unbind_counter(VPerfBroker *broker, unsigned counter)
 {
     VPerfBrokerRequest request = {
         .op = VPERF_BROKER_UNBIND_COUNTER,
         .counter = counter,
     };
 
-    return command(broker, &request, -1, error);
+    post(broker, &request);
 }
 
 int vperf_broker_start_tracer(VPerfBroker *broker, GError **error)
@@ -280,13 +369,19 @@ bool vperf_broker_start_source(VPerfBroker *broker,
     return true;
 }
 
-bool vperf_broker_stop_source(VPerfBroker *broker, unsigned source,
-                              GError **error)
+void vperf_broker_stop_source(VPerfBroker *broker, unsigned source)
 {
     VPerfBrokerRequest request = {
         .op = VPERF_BROKER_STOP_SOURCE,
         .counter = source,
     };
 
-    return command(broker, &request, -1, error);
+    post(broker, &request);
+}
+
+void vperf_broker_forward_records(VPerfBroker *broker)
+{
+    VPerfBrokerRequest request = { .op = VPERF_BROKER_FORWARD_RECORDS };
+
+    command(broker, &request, -1, NULL);
 }

@@ -37,10 +37,11 @@ VPerfDevice *vperf_device_new(const VPerfConfig *config,
     device->streams = vperf_streams_new(&device->vm);
     device->profiled_at = g_new0(uint64_t, config->max_vcpus);
 
-    g_mutex_lock(&device->vm.setup_lock);
+    vperf_begin_setup(device);
     vperf_set_policy(device, g_steal_pointer(&policy));
     start_control_socket(device);
     vperf_end_setup(device);
+    vperf_worker_greet_broker(device);
     return device;
 }
 
@@ -48,7 +49,7 @@ void vperf_device_reset(VPerfDevice *device)
 {
     vperf_streams_close_all(device->streams);
     vperf_worker_cancel_request(device);
-    g_mutex_lock(&device->vm.setup_lock);
+    vperf_begin_setup(device);
     device->vm.features = 0;
     vperf_close_all(device);
     vperf_end_setup(device);

@@ -83,11 +83,15 @@ void vperf_worker_set_policy(VPerfDevice *device, VPerfPolicy *policy,
                              VPerfPolicyLoaded *loaded, void *opaque);
 /* Drops the request in flight. */
 void vperf_worker_cancel_request(VPerfDevice *device);
-/* Answers the request in flight now. */
+/* Answers the request in flight now, or puts it back. */
 void vperf_worker_finish_request(VPerfDevice *device);
 /* Tells the driver of a change, if there is one and the VM is running. */
 void vperf_worker_announce(VPerfDevice *device);
 void vperf_worker_stop(VPerfDevice *device);
+/* Connects early, so that a restore need not wait to find the broker silent. */
+void vperf_worker_greet_broker(VPerfDevice *device);
+/* Takes the setup lock for the main loop, without waiting long for a job. */
+void vperf_begin_setup(VPerfDevice *device);
 /*
  * Lets go of the setup lock, and has all that is under the front end's lock
  * catch up with what its holder has changed.

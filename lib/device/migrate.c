@@ -23,13 +23,19 @@ void vperf_device_set_running(VPerfDevice *device, bool running)
 
 VPerfState vperf_device_save(VPerfDevice *device)
 {
-    VPERF_LOCK_GUARD(&device->vm.setup_lock);
-    VPerfSaved *saved = vperf_counters_save(device->counters);
-    size_t size = vperf_saved_size(saved->max_vcpus, saved->open);
+    VPerfState state;
+    VPerfSaved *saved;
+
+    vperf_begin_setup(device);
+    saved = vperf_counters_save(device->counters);
+    state.bytes = (uint8_t *)saved;
+    state.size = vperf_saved_size(saved->max_vcpus, saved->open);
+    state.own_exits = device->vm.own_exits;
+    g_mutex_unlock(&device->vm.setup_lock);
 
     saved->throttled_requests = device->vm.totals.throttled_requests;
-    vperf_saved_seal(saved, size);
-    return (VPerfState) { (uint8_t *)saved, size, device->vm.own_exits };
+    vperf_saved_seal(saved, state.size);
+    return state;
 }
 
 size_t vperf_device_max_state_size(unsigned vcpus)
@@ -50,7 +56,9 @@ bool vperf_device_restore(VPerfDevice *device, const VPerfState *state,
     }
     /* This may close the broker's descriptor. */
     g_clear_handle_id(&device->broker_watch, g_source_remove);
-    g_mutex_lock(&vm->setup_lock);
+    vperf_begin_setup(device);
+    /* Only counters that would otherwise stop are worth a wait. */
+    device->link.patience.give_up_at = saved->open ? 0 : g_get_monotonic_time();
     vperf_close_all(device);
     vperf_follow_host(device, threads);
     vm->own_exits = state->own_exits;

@@ -114,6 +114,7 @@ static void serve_close(VPerfCounters *counters, unsigned counter,
 
 static void serve_trace_list(VPerfDevice *device, Response *response)
 {
+    vperf_trace_collect(device->trace);
     response->trace_list.running = vperf_trace_running(device->trace);
     response->trace_list.lost = device->vm.totals.lost_trace_records;
     response->trace_list.sources = vperf_policy_sources(device->vm.policy);

@@ -3,21 +3,28 @@
  * Whatever may wait for the host's kernel or for the broker is a job: a request
  * from the requestq, a new policy, or just a look at the host. One job at a
  * time runs on a worker thread, under the setup lock.
+ *
+ * When the main loop needs that lock, the job stops waiting for the broker. If
+ * that spoils a request, it goes back into the queue, to be served afresh.
  */
 #include <glib-unix.h>
 
 #include "internal.h"
 
 #define BROKER_RETRY_MS 1000
+/* From a job's start. A broker that is well has answered long before. */
+#define HURRIED_JOB_US (100 * G_TIME_SPAN_MILLISECOND)
 
 /* The setup lock guards it while it is in flight. */
 struct VPerfJob {
     VPerfDevice *device;
+    int64_t started_at;
     pid_t *threads;
     bool is_done;
 
     VPerfMessage message;       /* its buffer is NULL if there is no request */
     struct virtio_perf_response response;
+    bool is_spoiled;
 
     VPerfPolicyLoaded *loaded;  /* NULL if there is no new policy */
     void *opaque;
@@ -37,6 +44,13 @@ static gboolean broker_is_due(void *opaque)
     device->broker_watch = 0;
     vperf_device_check_host(device);
     return G_SOURCE_REMOVE;
+}
+
+void vperf_worker_greet_broker(VPerfDevice *device)
+{
+    if (device->vm.config.broker_path) {
+        device->broker_watch = g_timeout_add(0, broker_is_due, device);
+    }
 }
 
 static gboolean broker_hung_up(int fd, GIOCondition condition, void *device)
@@ -72,6 +86,20 @@ void vperf_worker_announce(VPerfDevice *device)
     }
 }
 
+static void hurry(VPerfDevice *device)
+{
+    if (device->job) {
+        device->link.patience.give_up_at = device->job->started_at +
+                                           HURRIED_JOB_US;
+    }
+}
+
+void vperf_begin_setup(VPerfDevice *device)
+{
+    hurry(device);
+    g_mutex_lock(&device->vm.setup_lock);
+}
+
 void vperf_end_setup(VPerfDevice *device)
 {
     VPerfVm *vm = &device->vm;
@@ -98,6 +126,17 @@ pid_t *vperf_find_threads(VPerfDevice *device)
     return threads;
 }
 
+/* Any other request can be served twice. */
+static bool has_taken_effect(const VPerfJob *job)
+{
+    unsigned op = job->message.request.op;
+
+    return job->response.status == VIRTIO_PERF_S_OK &&
+           (op == VIRTIO_PERF_OP_OPEN || op == VIRTIO_PERF_OP_CLOSE ||
+            op == VIRTIO_PERF_OP_TRACE_START ||
+            op == VIRTIO_PERF_OP_TRACE_STOP);
+}
+
 static int run_job(void *opaque)
 {
     VPerfJob *job = opaque;
@@ -108,6 +147,7 @@ static int run_job(void *opaque)
         return 0;
     }
     job->is_done = true;
+    device->link.patience.was_hurried = false;
     if (job->policy) {
         vperf_set_policy(device, g_steal_pointer(&job->policy));
     } else {
@@ -115,6 +155,8 @@ static int run_job(void *opaque)
     }
     if (job->message.buffer) {
         vperf_serve_request(device, &job->message, &job->response);
+        job->is_spoiled = device->link.patience.was_hurried &&
+                          !has_taken_effect(job);
     }
     return 0;
 }
@@ -124,11 +166,13 @@ static void answer(VPerfDevice *device, VPerfJob *job)
     VPerfBuffer *buffer;
 
     vperf_trace_take_last_records(device->trace);
-    g_mutex_lock(&device->vm.setup_lock);
+    vperf_begin_setup(device);
     buffer = g_steal_pointer(&job->message.buffer);
     device->config_has_changed |= job->loaded != NULL;
     vperf_end_setup(device);
-    if (buffer) {
+    if (buffer && job->is_spoiled) {
+        VPERF_FRONTEND(&device->vm, put_back, VIRTIO_PERF_VQ_REQUEST, buffer);
+    } else if (buffer) {
         vperf_vm_push(&device->vm, VIRTIO_PERF_VQ_REQUEST, buffer,
                       &job->response, sizeof(job->response));
         VPERF_FRONTEND(&device->vm, interrupt, VIRTIO_PERF_VQ_REQUEST);
@@ -149,7 +193,7 @@ static void clear_device(void *opaque)
 {
     VPerfDevice *device = opaque;
 
-    g_clear_pointer(&device->link.broker, vperf_broker_free);
+    vperf_link_close(&device->link);
     g_clear_pointer(&device->trace, vperf_trace_free);
     g_clear_pointer(&device->counters, vperf_counters_free);
     g_clear_pointer(&device->samples, vperf_samples_free);
@@ -242,6 +286,8 @@ void vperf_worker_start_next(VPerfDevice *device)
         /* The job may close the broker's descriptor. */
         g_clear_handle_id(&device->broker_watch, g_source_remove);
         device->job = job;
+        device->link.patience.give_up_at = 0;
+        job->started_at = g_get_monotonic_time();
         job->device = g_atomic_rc_box_acquire(device);
         job->is_done = device->is_unplugged;
         device->vm.config.frontend->run_in_worker(run_job, finish_job, job);
@@ -261,6 +307,7 @@ void vperf_worker_set_policy(VPerfDevice *device, VPerfPolicy *policy,
         return;
     }
     device->policy_job = job;
+    hurry(device);
     vperf_worker_start_next(device);
 }
 
@@ -277,9 +324,9 @@ void vperf_worker_cancel_request(VPerfDevice *device)
     g_clear_handle_id(&device->request_timer, g_source_remove);
     device->request_is_throttled = false;
     if (has_request(device)) {
-        VPERF_LOCK_GUARD(&device->vm.setup_lock);
-
+        vperf_begin_setup(device);
         buffer = g_steal_pointer(&device->job->message.buffer);
+        g_mutex_unlock(&device->vm.setup_lock);
     }
     if (buffer) {
         VPERF_FRONTEND(&device->vm, drop, VIRTIO_PERF_VQ_REQUEST, buffer, NULL);
@@ -290,6 +337,7 @@ void vperf_worker_finish_request(VPerfDevice *device)
 {
     if (has_request(device)) {
         /* This waits for the worker, or does its work if it has not begun. */
+        hurry(device);
         run_job(device->job);
         answer(device, device->job);
     }
@@ -299,9 +347,9 @@ void vperf_worker_stop(VPerfDevice *device)
 {
     device->is_unplugged = true;
     if (device->job) {
-        VPERF_LOCK_GUARD(&device->vm.setup_lock);
-
+        vperf_begin_setup(device);
         device->job->is_done = true;
+        g_mutex_unlock(&device->vm.setup_lock);
     }
     g_clear_handle_id(&device->broker_watch, g_source_remove);
     g_clear_pointer(&device->policy_job, free_job);

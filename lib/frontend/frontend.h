@@ -35,12 +35,14 @@ typedef struct VPerfVcpuState {
 typedef struct VPerfFrontend {
     /*
      * Takes a queue's next buffer; NULL if there is none, or the driver is not
-     * ready. Each buffer goes back through push or drop. These three may call
-     * the device again, since a guest can aim a buffer at the device itself.
+     * ready. Each buffer goes back through push, put_back or drop. These may
+     * call the device again, as a guest can aim a buffer at the device itself.
      */
     VPerfBuffer *(*pop)(void *opaque, unsigned queue);
     void (*push)(void *opaque, unsigned queue, VPerfBuffer *buffer,
                  size_t written);
+    /* The queue's last buffer is its next again, even after a migration. */
+    void (*put_back)(void *opaque, unsigned queue, VPerfBuffer *buffer);
     /* If there is a flaw, the device is broken until the driver resets it. */
     void (*drop)(void *opaque, unsigned queue, VPerfBuffer *buffer,
                  const char *flaw);

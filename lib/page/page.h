@@ -28,6 +28,13 @@ typedef union VPerfPage {
         __u8 armed[VIRTIO_PERF_MAX_COUNTERS];   /* the counters to read */
         /* What earlier host events counted, to add to the present ones. */
         VPerfCount bases[VIRTIO_PERF_MAX_COUNTERS];
+        /*
+         * For a sample that it does not batch, the program sets the counter's
+         * bit here and sends the thread this signal. If that is 0, the sample
+         * goes to the event's ring.
+         */
+        __u64 overflowed;
+        __u32 sample_signal;
     };
     struct virtio_perf_batch batch;
     __u8 bytes[VIRTIO_PERF_PAGE_SIZE];

@@ -8,6 +8,7 @@
 #include "broker-kernel.h"
 #include "filler.h"
 #include "host/host.h"
+#include "supervisor.h"
 
 struct FillerVm {
     unsigned vcpus;
@@ -47,6 +48,15 @@ uint32_t vperf_host_fit(const VPerfHost *host, const VPerfFit *fit)
 VPerfRoom vperf_host_room(const VPerfHost *host, VPerfBeside beside)
 {
     return (VPerfRoom) { DOUBLE_SLOTS };
+}
+
+VPerfRoom supervisor_room_beside_pinned(const VPerfHost *host)
+{
+    return vperf_host_room(host, VPERF_BESIDE_PINNED);
+}
+
+void supervisor_follow_cgroup(void)
+{
 }
 
 int vperf_host_open(const VPerfHost *host, const VPerfEvent *event,

@@ -5,6 +5,7 @@
  */
 #include "qemu/osdep.h"
 #include <linux/perf_event.h>
+#include <poll.h>
 #include <sys/ioctl.h>
 #include <sys/syscall.h>
 
@@ -21,6 +22,9 @@ struct PerfBroker {
     unsigned faults;    /* to take next; 0 to end */
     QemuSemaphore faults_wanted;
     QemuSemaphore faults_taken;
+
+    bool is_stalled;    /* these two are atomic */
+    bool holds_request;
 
     GMutex lock;        /* guards the rest */
     int connection;
@@ -154,6 +158,7 @@ static int answer(PerfBroker *broker, const VPerfBrokerTraceRequest *request,
     g_assert_cmpuint(head->vcpu, <, PERF_VCPUS);
     switch (head->op) {
     case VPERF_BROKER_HELLO:
+    case VPERF_BROKER_FORWARD_RECORDS:
         return -1;
     case VPERF_BROKER_PROBE:
         reply->host.hardware_events = BIT(VIRTIO_PERF_HW_COUNT) - 1;
@@ -206,23 +211,55 @@ static void send_reply(int connection, VPerfBrokerReply *reply, int fd)
     }
 }
 
+static void serve_connection(PerfBroker *broker)
+{
+    VPerfBrokerTraceRequest request;
+
+    while (recv(broker->connection, &request, sizeof(request), 0) > 0) {
+        VPerfBrokerReply reply;
+
+        while (qatomic_read(&broker->is_stalled)) {
+            qatomic_set(&broker->holds_request, true);
+            g_usleep(1000);
+        }
+        /* The thread that the request names may have gone meanwhile. */
+        if (qatomic_xchg(&broker->holds_request, false) &&
+            poll(&(struct pollfd) { broker->connection }, 1, 0)) {
+            return;
+        }
+        memset(&reply, 0, sizeof(reply));
+        reply.version = VPERF_BROKER_VERSION;
+        send_reply(broker->connection, &reply,
+                   answer(broker, &request, &reply));
+    }
+}
+
 static void *serve(void *opaque)
 {
     PerfBroker *broker = opaque;
-    int connection = accept4(broker->listener, NULL, NULL, SOCK_CLOEXEC);
-    VPerfBrokerTraceRequest request;
+    int fd;
 
-    g_mutex_lock(&broker->lock);
-    broker->connection = connection;
-    g_mutex_unlock(&broker->lock);
-    while (recv(connection, &request, sizeof(request), 0) > 0) {
-        VPerfBrokerReply reply;
-
-        memset(&reply, 0, sizeof(reply));
-        reply.version = VPERF_BROKER_VERSION;
-        send_reply(connection, &reply, answer(broker, &request, &reply));
+    while ((fd = accept4(broker->listener, NULL, NULL, SOCK_CLOEXEC)) >= 0) {
+        g_mutex_lock(&broker->lock);
+        close(broker->connection);
+        close(broker->records);
+        broker->connection = fd;
+        broker->records = -1;
+        g_mutex_unlock(&broker->lock);
+        serve_connection(broker);
     }
     return NULL;
+}
+
+void perf_broker_stall(PerfBroker *broker, bool stall)
+{
+    qatomic_set(&broker->is_stalled, stall);
+    WAIT_UNTIL(stall || !perf_broker_holds_request(broker));
+}
+
+bool perf_broker_holds_request(PerfBroker *broker)
+{
+    return qatomic_read(&broker->holds_request);
 }
 
 PerfBroker *perf_broker_start(const char *path, const char *model)
@@ -240,7 +277,7 @@ PerfBroker *perf_broker_start(const char *path, const char *model)
     g_strlcpy(address.sun_path, path, sizeof(address.sun_path));
     g_assert_no_errno(bind(broker->listener, (struct sockaddr *)&address,
                            sizeof(address)));
-    g_assert_no_errno(listen(broker->listener, 1));
+    g_assert_no_errno(listen(broker->listener, 4));
     broker->server = g_thread_new("broker", serve, broker);
     return broker;
 }
@@ -249,6 +286,7 @@ void perf_broker_stop(PerfBroker *broker)
 {
     int *fds[] = { &broker->listener, &broker->connection, &broker->records };
 
+    perf_broker_stall(broker, false);
     g_mutex_lock(&broker->lock);
     shutdown(broker->listener, SHUT_RDWR);
     shutdown(broker->connection, SHUT_RDWR);

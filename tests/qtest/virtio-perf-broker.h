@@ -21,6 +21,9 @@ PerfBroker *perf_broker_start(const char *path, const char *model);
 void perf_broker_start_pmu(PerfBroker *broker);
 /* To QEMU, it has died. */
 void perf_broker_stop(PerfBroker *broker);
+/* While it is stalled it answers nothing, as after SIGSTOP. */
+void perf_broker_stall(PerfBroker *broker, bool stall);
+bool perf_broker_holds_request(PerfBroker *broker);
 
 /* Each event but vcpu_clock happens that many times, on each vCPU. */
 void perf_broker_fire(PerfBroker *broker, unsigned times);

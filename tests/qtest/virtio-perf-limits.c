@@ -257,6 +257,80 @@ static void test_sample_rate_survives_rearming(PerfVm *vm)
     assert_within_sample_rate(timer);
 }
 
+#define STALL_POLICY PERF_ALLOW_ALL "[tracepoint made:up]\nfields =\n"
+
+static void test_stall_is_waited_for_once(PerfVm *vm)
+{
+    const unsigned requests = 40;
+    int64_t start;
+
+    perf_broker_stall(vm->broker, true);
+    assert_status(perf_open(vm, VCPU_EVENT(CLOCK, 0)), CANNOT_COUNT);
+    assert_reason(vm, "*virtio-perf-broker does not answer*");
+
+    start = g_get_monotonic_time();
+    for (unsigned i = 0; i < requests; i++) {
+        assert_status(perf_start_source(vm, VIRTIO_PERF_TRACE_OTHER),
+                      CANNOT_COUNT);
+        assert_reason(vm, "*virtio-perf-broker does not answer*");
+    }
+    g_assert_cmpint(g_get_monotonic_time() - start, <,
+                    requests * VPERF_BROKER_PATIENCE_US / 4);
+
+    perf_broker_stall(vm->broker, false);
+    WAIT_UNTIL(perf_start_source(vm, VIRTIO_PERF_TRACE_OTHER) ==
+               VIRTIO_PERF_S_OK);
+}
+
+static void open_into_stall(PerfVm *vm)
+{
+    PerfRequest request = REQUEST(OPEN);
+
+    request.open = VCPU_EVENT(CLOCK, 0);
+    perf_broker_stall(vm->broker, true);
+    perf_offer_request(vm, REQUESTQ, request, 0);
+    perf_notify(vm, REQUESTQ);
+    WAIT_UNTIL(perf_broker_holds_request(vm->broker));
+}
+
+/* Had the operator's command waited, the request would have been refused. */
+static void assert_open_is_served_afresh(PerfVm *vm)
+{
+    perf_wait_for_used(vm, REQUESTQ);
+    assert_status(perf_response_at(vm, 0).status, OK);
+    g_assert_cmpuint(perf_response_at(vm, 0).open.counter, ==, 0);
+    g_assert_cmpuint(perf_count_descriptors(vm), ==, PERF_VCPUS);
+    assert_status(perf_close(vm, 0), OK);
+}
+
+static void test_stall_holds_up_no_operator(PerfVm *vm)
+{
+    open_into_stall(vm);
+    perf_load_policy(vm, STALL_POLICY);
+    perf_broker_stall(vm->broker, false);
+    assert_open_is_served_afresh(vm);
+
+    assert_status(perf_list(vm), OK);
+    open_into_stall(vm);
+    perf_migrate(vm, PERF_WITH_BROKER(STALL_POLICY));
+    assert_open_is_served_afresh(vm);
+}
+
+static void test_stall_holds_up_no_reset(PerfVm *vm)
+{
+    perf_new_counter(vm, VCPU_EVENT(CLOCK, 0));
+    assert_status(perf_start_source(vm, VIRTIO_PERF_TRACE_OTHER), OK);
+    perf_broker_stall(vm->broker, true);
+    perf_start_driver(vm);
+    g_assert_cmpuint(perf_count_descriptors(vm), ==, 0);
+
+    /* A wait would have ended with the loss of the broker. */
+    perf_broker_stall(vm->broker, false);
+    perf_attach_all(vm);
+    assert_status(perf_start_source(vm, VIRTIO_PERF_TRACE_OTHER), OK);
+    g_assert_cmpuint(perf_count_lines(vm, "qemu.log", "*broker*"), ==, 0);
+}
+
 void perf_add_limit_tests(void)
 {
     const PerfSetup few_descriptors = {
@@ -295,4 +369,10 @@ void perf_add_limit_tests(void)
                   few_samples);
     perf_add_test("limits/sample-rate-rearming",
                   test_sample_rate_survives_rearming, few_samples);
+    perf_add_test("stalled-broker/once", test_stall_is_waited_for_once,
+                  PERF_WITH_BROKER(STALL_POLICY));
+    perf_add_test("stalled-broker/operator", test_stall_holds_up_no_operator,
+                  PERF_WITH_BROKER(STALL_POLICY, .layouts = PERF_EACH_LAYOUT));
+    perf_add_test("stalled-broker/reset", test_stall_holds_up_no_reset,
+                  PERF_WITH_BROKER(STALL_POLICY));
 }

@@ -117,7 +117,7 @@ static void test_start_and_stop(PerfVm *vm)
     /* It has a description by the time that it fails. */
     perf_broker_refuse_sources(vm->broker, 1);
     assert_status(perf_start_source(vm, OTHER), LIMIT);
-    g_assert_false(perf_broker_has_source(vm->broker, OTHER, 0, NULL));
+    WAIT_UNTIL(!perf_broker_has_source(vm->broker, OTHER, 0, NULL));
     g_assert_cmphex(running_sources(vm), ==, 0);
 }
 
@@ -260,7 +260,7 @@ static void test_policy_stops_source(PerfVm *vm)
     start_both(vm);
     perf_load_policy(vm, OTHER_RULE);
     g_assert_true(perf_had_config_change(vm));
-    g_assert_false(perf_broker_has_source(vm->broker, EXIT, 0, NULL));
+    WAIT_UNTIL(!perf_broker_has_source(vm->broker, EXIT, 0, NULL));
     g_assert_cmphex(running_sources(vm), ==, BIT(OTHER));
     assert_status(perf_start_source(vm, EXIT), DENIED);
 }
@@ -311,7 +311,7 @@ static void test_reset(PerfVm *vm)
 
     perf_start_driver(vm);
     g_assert_cmphex(running_sources(vm), ==, 0);
-    g_assert_false(perf_broker_has_source(vm->broker, EXIT, 0, NULL));
+    WAIT_UNTIL(!perf_broker_has_source(vm->broker, EXIT, 0, NULL));
     perf_attach_all(vm);
     assert_own_exits(vm, 0, 0);
 

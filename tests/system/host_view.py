@@ -3,6 +3,25 @@
 
 import re
 from collections import Counter
+from contextlib import contextmanager
+
+MAX_SAMPLE_RATE = "/proc/sys/kernel/perf_event_max_sample_rate"
+
+
+def broker_pids(host):
+    """The supervisor, and then its workers."""
+    workers = host.run(f"pgrep --parent {host.broker.pid}", check=False).stdout
+    return [host.broker.pid, *map(int, workers.split())]
+
+
+@contextmanager
+def stalled_broker(host):
+    pids = [str(pid) for pid in broker_pids(host)]
+    host.run(["kill", "-STOP", *pids])
+    try:
+        yield
+    finally:
+        host.run(["kill", "-CONT", *pids])
 
 
 def perf_descriptors(host, pid):

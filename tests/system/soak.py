@@ -8,7 +8,7 @@ import tempfile
 from collections import Counter
 from contextlib import suppress
 
-from host_view import descriptors, perf_rings
+from host_view import broker_pids, descriptors, perf_rings
 from lifecycle import SHORT_TIME_SLICES, TROUBLE
 from perf_tool import WORKLOAD, stat
 from pytest import approx
@@ -158,7 +158,8 @@ class Soak:
         """QEMU's descriptors, rings and memory, and the broker's descriptors."""
         host, pid = self.host, self.guest.qemu_pid
         self.guest.wait_until(lambda: not self.guest.qmp("query-virtio-perf")["events"], "closes")
-        held = (descriptors(host, pid), perf_rings(host, pid), descriptors(host, host.broker.pid))
+        of_broker = [descriptors(host, broker) for broker in broker_pids(host)]
+        held = (descriptors(host, pid), perf_rings(host, pid), of_broker)
         return held, self.gauge.kib(self.guest, GUEST_MIB)
 
 

@@ -5,6 +5,7 @@ import re
 import signal
 
 import pytest
+from host_view import broker_pids, stalled_broker
 from platforms import on
 
 from rig.hosts import BROKER_SOCKET, start_host
@@ -112,7 +113,10 @@ def test_privileges(host, guest):
         lines = host.read(f"/proc/{pid}/status").decode().splitlines()
         return {name: value.split() for name, _, value in (line.partition(":") for line in lines)}
 
-    qemu, broker = status(guest.qemu_pid), status(host.broker.pid)
+    perf_stat(guest, "instructions", "true")
+    qemu, (broker, worker) = status(guest.qemu_pid), map(status, broker_pids(host))
+    assert worker["CapPrm"] == broker["CapPrm"]
+    assert worker["Seccomp_filters"] == ["2"]
     assert qemu["Uid"] == ["1000"] * 4
     assert int(qemu["CapPrm"][0], 16) == 0
     assert int(broker["CapPrm"][0], 16) == 1 << CAP_SYS_ADMIN | 1 << CAP_PERFMON | 1 << CAP_BPF
@@ -155,6 +159,34 @@ def test_counts_stay_exact_across_kill(host, guest):
     assert disturbed == pytest.approx(undisturbed, rel=1e-4)
     # On the pages that the second broker took over.
     assert_stays_in_kernel(host, guest, INSTRUCTIONS)
+
+
+def test_a_stalled_broker_is_waited_for_once(host, guest):
+    def seconds(machine, command):
+        timed = f"echo $EPOCHREALTIME; {command} >&2; echo $EPOCHREALTIME"
+        start, end = map(float, machine.run(timed).stdout.split())
+        return end - start
+
+    # These are the emulated host's seconds, which the load of this machine does not stretch.
+    many = "perf stat -e instructions,cycles,instructions:u,cycles:u true"
+    usual = seconds(guest, many)
+    with stalled_broker(host):
+        first, second = seconds(guest, many) - usual, seconds(guest, many) - usual
+        assert 1 < first < 2
+        assert second < 0.1
+        assert "virtio-perf-broker does not answer" in refusal(guest, "instructions")
+        assert seconds(host, "virtio-perf policy reload --all") < 0.5
+    guest.wait_until(lambda: guest.run("perf stat -x, -e cycles true").stderr[0] != "<", "cycles")
+    assert_stays_in_kernel(host, guest, INSTRUCTIONS)
+
+
+def test_a_killed_worker_is_replaced(host, guest):
+    perf_stat(guest, "instructions", "true")
+    [_, worker] = broker_pids(host)
+    host.run(f"kill -KILL {worker}")
+    guest.wait_until(lambda: worker not in broker_pids(host), "the worker's end")
+    assert_stays_in_kernel(host, guest, INSTRUCTIONS)
+    assert len(broker_pids(host)) == 2
 
 
 def test_ceiling(host, brokerless_guest):

@@ -11,14 +11,14 @@ import struct
 from collections import Counter, defaultdict
 
 import pytest
-from host_view import heap_kib, perf_descriptors, perf_rings
+from host_events import HOG, TRACEFS
+from host_view import MAX_SAMPLE_RATE, broker_pids, heap_kib, perf_descriptors, perf_rings
 from perf_tool import WORKLOAD, stat
 
 from rig.hosts import start_host
 
 ROGUE = "virtio-perf-rogue"
 MISDEEDS = ["flood-requestq", "open-without-end", "flood-cpuq", "period-one", "full-eventq"]
-MAX_SAMPLE_RATE = "/proc/sys/kernel/perf_event_max_sample_rate"
 NEIGHBOUR_INSTRUCTIONS = 2e8
 # Far above the small numbers that the device has reason to send.
 FIRST_PID = 3_000_000
@@ -141,8 +141,40 @@ def test_it_stays_inside_its_limits(host, rogue, neighbour, spinning, misdeed):
 
     assert seen["operator"].running_percent == 100
     assert seen["operator"].value > 0
-    # The broker serves requests outside the guest's cgroup, so those cost everyone a little.
-    assert seen["neighbour"] >= 0.97 * spinning["neighbour"]
+    assert seen["neighbour"] >= spinning["neighbour"] - 0.01
+
+
+def share_from_the_start(host, rogue, neighbour, command):
+    """The neighbour's share of the CPU while the command runs. Both guests are busy throughout."""
+
+    def used():
+        script = "read -r _ used </sys/fs/cgroup/neighbour/cpu.stat; echo $EPOCHREALTIME $used"
+        now, microseconds = host.run(script).stdout.split()
+        return float(now), int(microseconds) / 1e6
+
+    with neighbour.start(HOG), rogue.start(f"chrt --idle 0 sh -c '{HOG}'"):
+        start, before = used()
+        rogue.run(command)
+        end, after = used()
+    print(f"\n{command}: {(after - before) / (end - start):.1%} of {end - start:.2f} s")
+    return (after - before) / (end - start)
+
+
+def test_the_guest_pays_for_the_brokers_work(host, rogue, neighbour):
+    use_preset(rogue, "developer")
+    # This lets the rate of requests save up a whole burst.
+    host.run("sleep 1.5")
+    fair = share_from_the_start(host, rogue, neighbour, f"timeout 0.4 {ROGUE} spin || true")
+    flood = f"timeout 0.4 {ROGUE} flood-requestq || true"
+    assert share_from_the_start(host, rogue, neighbour, flood) >= fair - 0.01
+
+    rogue.run(f"modprobe virtio_perf; echo 1 >{TRACEFS}/events/virtio_perf/enable")
+    try:
+        tracing = share_from_the_start(host, rogue, neighbour, f"{WORKLOAD} exits 16000")
+        assert rogue.qmp("query-virtio-perf")["host-trace"]["records"] > 16000
+    finally:
+        rogue.run(f"echo 0 >{TRACEFS}/events/virtio_perf/enable; rmmod virtio_perf")
+    assert tracing >= fair - 0.01
 
 
 def parse_transcript(data):
@@ -191,7 +223,7 @@ def test_nothing_of_the_host_reaches_it(host, rogue, preset):
     use_preset(rogue, preset)
     with host.start("while :; do read -t 0.001 <> <(:); done"):
         records = parse_transcript(rogue.run([ROGUE, "transcript"]).stdout_bytes)
-        secrets = Secrets(host, [rogue.qemu_pid, host.broker.pid])
+        secrets = Secrets(host, [rogue.qemu_pid, *broker_pids(host)])
 
     host_text, guest_text = kernel_text(host), kernel_text(rogue)
     assert host_text.start not in guest_text and guest_text.start not in host_text

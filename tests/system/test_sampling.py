@@ -4,7 +4,9 @@
 from statistics import median
 
 import pytest
+from host_view import MAX_SAMPLE_RATE
 from perf_tool import (
+    DATA,
     RECORD,
     WORKLOAD,
     assert_split_has_its_callers,
@@ -86,11 +88,46 @@ def test_a_period_counts_only_its_own_task(emulated_guest):
         assert [sample.function for sample in read_samples(emulated_guest, file)] == ["loop"] * 20
 
 
-def test_a_frequency_is_kept(emulated_guest):
-    samples = record(emulated_guest, f"-e cycles:u -F 1000 {WORKLOAD} loop 5e8")
+def samples_per_second(guest, options):
+    """Without the first samples, by which the kernel finds the right period on any PMU."""
+    guest.run(f"{RECORD} -o {DATA} {options} {WORKLOAD} loop 2e8")
+    times = guest.run(f"perf script -i {DATA} -F time").stdout.replace(":", "").split()
+    times = [float(time) for time in times[20:]]
+    return (len(times) - 1) / (times[-1] - times[0])
+
+
+@pytest.mark.parametrize(("frequency", "stacks"), [(4000, ""), (10_000, ""), (4000, "-g")])
+def test_a_frequency_is_kept(emulated_guest, frequency, stacks):
+    rate = samples_per_second(emulated_guest, f"-F {frequency} {stacks}")
+    assert rate == approx(frequency, rel=0.1)
+
+
+def test_a_frequency_is_kept_where_the_host_throttles(emulated_host, emulated_guest):
+    before = emulated_host.read(MAX_SAMPLE_RATE)
+    emulated_host.run(f"echo 2000 >{MAX_SAMPLE_RATE}")
+    try:
+        assert 1500 < samples_per_second(emulated_guest, "-F 4000") < 4400
+    finally:
+        emulated_host.run(f"echo {int(before)} >{MAX_SAMPLE_RATE}")
+
+
+def test_the_periods_of_a_frequency_add_up(emulated_guest):
+    samples = record(emulated_guest, f"-e cycles:u -F 1000 {WORKLOAD} loop 2e8")
     # The kernel starts from a short period, and takes some samples to find the right one.
     assert median(sample.period for sample in samples) == approx(1_000_000, rel=0.1)
-    assert sum(sample.period for sample in samples) == approx(5e8, rel=0.02)
+    assert sum(sample.period for sample in samples) == approx(2e8, rel=0.02)
+
+
+def test_the_hosts_sample_rate_is_unchanged(emulated_host, emulated_guest):
+    """Linux lowers it for everybody if the PMU's interrupts take long."""
+    before = emulated_host.read(MAX_SAMPLE_RATE)
+    loop = f"{WORKLOAD} loop 2e7"
+    for events in ("instructions:u -c 1000", "instructions,cycles,instructions:k -c 50000"):
+        emulated_guest.run(f"{RECORD} -o /dev/null -e {events} {loop}")
+    # Events that share a counter cannot be batched.
+    inner = f"{RECORD} -o /dev/null -e instructions:k -c 70000 {WORKLOAD} exits 2000"
+    emulated_guest.run(f"{RECORD} -o /dev/null -e instructions:k -c 50000 {inner}")
+    assert emulated_host.read(MAX_SAMPLE_RATE) == before
 
 
 def test_a_leader_samples_its_group(emulated_guest):

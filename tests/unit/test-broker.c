@@ -25,9 +25,27 @@ static const VPerfBrokerRequest hello = {
 static char *socket_path, *ceiling_path;
 static int listen_fd;
 
+/* Threads stand in for workers, and this for the supervisor's single thread. */
+static GMutex supervisor;
+
+static void *work(void *connection)
+{
+    connection_serve(connection, -1);
+    g_mutex_lock(&supervisor);
+    connection_free(connection);
+    g_mutex_unlock(&supervisor);
+    return NULL;
+}
+
 static void *accept_one(void *opaque)
 {
-    connection_start(accept(listen_fd, NULL, NULL));
+    int fd = accept(listen_fd, NULL, NULL);
+    VPERF_LOCK_GUARD(&supervisor);
+    Connection *connection = connection_admit(fd);
+
+    if (connection) {
+        g_thread_unref(g_thread_new(NULL, work, connection));
+    }
     return NULL;
 }
 
@@ -138,7 +156,10 @@ static void test_filler(void)
     VPerfBroker *broker = connect_broker();
     int pages = -1, copy;
 
-    g_assert_false(vperf_broker_unbind_counter(broker, 0, NULL));
+    /* This is refused, and the refusal must not pass for the next reply. */
+    vperf_broker_unbind_counter(broker, 0);
+    g_assert_cmpint(open_status(broker, cycles, 0, gettid()), ==,
+                    VIRTIO_PERF_S_OK);
     g_assert_false(vperf_broker_start_filler(broker, 0, &pages, NULL));
     g_assert_true(vperf_broker_start_filler(broker, 2, &pages, NULL));
     g_assert_false(vperf_broker_start_filler(broker, 2, &pages, NULL));
@@ -150,7 +171,8 @@ static void test_filler(void)
     g_assert_false(vperf_broker_bind_event(broker, 0, 0, 0, -1, NULL));
     g_assert_true(vperf_broker_bind_event(broker, 1, 63, 1, pages, NULL));
     g_assert_true(vperf_broker_bind_event(broker, 0, 5, 0, pages, NULL));
-    g_assert_true(vperf_broker_unbind_counter(broker, 63, NULL));
+    vperf_broker_unbind_counter(broker, 63);
+    g_assert_true(vperf_broker_catch_up(broker, NULL));
     g_assert_cmpint(double_bound_events(), ==, 1);
 
     copy = dup(vperf_broker_fd(broker));
@@ -168,6 +190,7 @@ static int status_of_message(int fd, const void *message, size_t size)
     int reply_fd;
 
     g_assert_true(vperf_packet_send(fd, message, size, -1));
+    g_assert_cmpint(poll(&(struct pollfd) { fd, POLLIN }, 1, -1), ==, 1);
     g_assert_cmpint(vperf_packet_receive(fd, &reply, sizeof(reply), &reply_fd),
                     ==, sizeof(reply));
     return reply.status;
@@ -242,8 +265,9 @@ static void test_out_of_descriptors(void)
     g_assert_true(vperf_packet_send(fd, &start, sizeof(start), -1));
     g_assert_cmpint(poll(&reply, 1, -1), ==, 1);
     g_assert_no_errno(getrlimit(RLIMIT_NOFILE, &usual));
+    /* The standard streams fill this limit. Under a lower one poll() fails. */
     g_assert_no_errno(setrlimit(RLIMIT_NOFILE,
-                                &(struct rlimit) { 0, usual.rlim_max }));
+                                &(struct rlimit) { 3, usual.rlim_max }));
 
     g_assert_cmpint(open_status(broker, cycles, 0, 0), ==, VIRTIO_PERF_S_LIMIT);
     /* LeakSanitizer opens files as the process ends. */
@@ -264,6 +288,33 @@ static void test_other_version(void)
 
     g_assert_null(connect_to(answer_as_other_version, &error));
     g_assert_nonnull(strstr(error->message, "version"));
+}
+
+static void test_silent_broker(void)
+{
+    VPerfPatience patience = { .give_up_at = 1 };
+    g_autoptr(VPerfBroker) broker = vperf_broker_dial(socket_path, &patience,
+                                                      NULL);
+    g_autoptr(GError) error = NULL;
+
+    g_assert_cmpint(vperf_broker_greet(broker, &error), ==,
+                    VPERF_GREETING_UNANSWERED);
+    g_assert_nonnull(strstr(error->message, "broker does not answer"));
+    g_assert_true(patience.was_hurried);
+    g_assert_false(vperf_patience_has_run_out(&patience));
+
+    patience = (VPerfPatience) {};
+    g_assert_cmpint(vperf_broker_greet(broker, NULL), ==,
+                    VPERF_GREETING_UNANSWERED);
+    g_assert_false(patience.was_hurried);
+    g_assert_true(vperf_patience_has_run_out(&patience));
+
+    /* A late answer counts, and renews the patience. */
+    accept_one(NULL);
+    poll(&(struct pollfd) { vperf_broker_fd(broker), POLLIN }, 1, -1);
+    g_assert_cmpint(vperf_broker_greet(broker, NULL), ==,
+                    VPERF_GREETING_ANSWERED);
+    g_assert_false(vperf_patience_has_run_out(&patience));
 }
 
 /* Each test has a process of its own, so that no connection outlives it. */
@@ -365,5 +416,6 @@ int main(int argc, char **argv)
     add("/broker/connection-limit", test_connection_limit);
     add("/broker/out-of-descriptors", test_out_of_descriptors);
     add("/broker/other-version", test_other_version);
+    add("/broker/silent", test_silent_broker);
     return g_test_run();
 }

@@ -5,7 +5,7 @@
 #include "ceiling.h"
 #include "policy/policy.h"
 
-static GMutex lock;
+static const char *chosen_path;
 static VPerfPolicy *ceiling;
 
 bool ceiling_load(const char *path, GError **error)
@@ -13,6 +13,7 @@ bool ceiling_load(const char *path, GError **error)
     VPerfPolicy *policy;
     struct stat file;
 
+    chosen_path = path;
     if (!path && (!lstat(CEILING_DEFAULT_PATH, &file) || errno != ENOENT)) {
         path = CEILING_DEFAULT_PATH;
     }
@@ -20,14 +21,16 @@ bool ceiling_load(const char *path, GError **error)
     if (!policy) {
         return false;
     }
-    g_mutex_lock(&lock);
     g_clear_pointer(&ceiling, vperf_policy_free);
     ceiling = policy;
-    g_mutex_unlock(&lock);
     return true;
 }
 
-/* Needs lock. */
+bool ceiling_reload(GError **error)
+{
+    return ceiling_load(chosen_path, error);
+}
+
 static bool refuse(const char *what, const VPerfDenial *denial, char **advice,
                    GError **error)
 {
@@ -46,7 +49,6 @@ static bool refuse(const char *what, const VPerfDenial *denial, char **advice,
 bool ceiling_allows(const VPerfHost *host, const VPerfEvent *event,
                     char **advice, GError **error)
 {
-    VPERF_LOCK_GUARD(&lock);
     /* Whether the guest's model matches is for QEMU to know. */
     VPerfModels models = { .host = host->model, .guest = host->model };
     g_auto(VPerfDenial) denial = { 0 };
@@ -65,7 +67,6 @@ bool ceiling_allows(const VPerfHost *host, const VPerfEvent *event,
 
 bool ceiling_allows_selection(char **selection, char **advice, GError **error)
 {
-    VPERF_LOCK_GUARD(&lock);
     g_auto(VPerfDenial) denial = { 0 };
 
     return vperf_policy_allows_selection(ceiling, selection, &denial) ||

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
-/* The broker's own policy, which no peer can exceed. Any thread may call. */
+/* The broker's own policy, which no peer can exceed. */
 #ifndef BROKER_CEILING_H
 #define BROKER_CEILING_H
 
@@ -9,9 +9,11 @@
 
 /*
  * A NULL path means CEILING_DEFAULT_PATH, or the built-in policy if that does
- * not exist. On failure the old ceiling stays.
+ * not exist. On failure the old ceiling stays. The path must last.
  */
 bool ceiling_load(const char *path, GError **error);
+/* The same, with the same path. */
+bool ceiling_reload(GError **error);
 
 /* Else sets a VPERF_ERROR for the peer, and *advice for the broker's log. */
 bool ceiling_allows(const VPerfHost *host, const VPerfEvent *event,

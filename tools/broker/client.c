@@ -6,6 +6,7 @@
 #include "ceiling.h"
 #include "client.h"
 #include "filler.h"
+#include "supervisor.h"
 #include "tracer.h"
 
 /* Bounds the kernel memory of one peer's maps to 9 MiB. */
@@ -118,7 +119,11 @@ static void serve_fit(Call *call)
 
 static void serve_room(Call *call, VPerfBeside beside)
 {
-    call->reply->room = vperf_host_room(probed_host(call->client), beside);
+    const VPerfHost *host = probed_host(call->client);
+
+    call->reply->room = beside == VPERF_BESIDE_PINNED ?
+                        supervisor_room_beside_pinned(host) :
+                        vperf_host_room(host, beside);
 }
 
 static void serve_open(Call *call)
@@ -297,6 +302,11 @@ static void dispatch(Call *call)
         break;
     case VPERF_BROKER_STOP_SOURCE:
         serve_stop_source(call);
+        break;
+    case VPERF_BROKER_FORWARD_RECORDS:
+        if (require_source(call)) {
+            tracer_forward_now(call->client->tracer);
+        }
         break;
     default:
         vperf_fail(&call->error, VIRTIO_PERF_S_UNKNOWN_OP,

@@ -1,33 +1,34 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
-/*
- * Each peer has a thread of its own, because a peer can make even the kernel
- * wait: perf_event_open() for its exec, and close() for a file that it passed.
- */
+/* Admitting a peer, and passing its requests and replies. */
 #include <poll.h>
+#include <sys/signalfd.h>
 #include <time.h>
 #include <unistd.h>
 
 #include "base/base.h"
+#include "ceiling.h"
 #include "client.h"
 #include "connection.h"
+#include "supervisor.h"
 
 /* A peer gets a quarter of a CPU, and can save it up for some seconds. */
 #define CPU_SHARE_DIVISOR 4
 #define CPU_SAVINGS_US (8 * G_USEC_PER_SEC)
+#define CGROUP_CHECK_INTERVAL_US G_USEC_PER_SEC
 
-typedef struct Connection {
+struct Connection {
     int fd;
     Peer peer;
     int64_t cpu_used_us;
     int64_t paid_until_us;
-} Connection;
+    char *cgroup;               /* the peer's, at the last check */
+    int64_t cgroup_checked_at;
+};
 
-static GMutex lock;
 static GQueue connections = G_QUEUE_INIT;
 
 static bool admit(Connection *connection, GError **error)
 {
-    VPERF_LOCK_GUARD(&lock);
     const struct ucred *newcomer = &connection->peer.credentials;
     unsigned of_process = 0, of_user = 0;
 
@@ -48,16 +49,74 @@ static bool admit(Connection *connection, GError **error)
     return true;
 }
 
-static void connection_free(Connection *connection)
+void connection_hand_over(Connection *connection)
 {
-    /* This can wait for descriptors in unread messages, so it still counts. */
-    close(connection->fd);
+    vperf_close(&connection->fd);
+}
 
-    g_mutex_lock(&lock);
+void connection_free(Connection *connection)
+{
     g_queue_remove(&connections, connection);
-    g_mutex_unlock(&lock);
+    vperf_close(&connection->fd);
     peer_clear(&connection->peer);
+    g_free(connection->cgroup);
     g_free(connection);
+}
+
+const Peer *connection_peer(const Connection *connection)
+{
+    return &connection->peer;
+}
+
+static void refuse(Connection *connection, const GError *error)
+{
+    VPerfBrokerReply reply;
+
+    /* The socket is empty, so this does not block. */
+    client_refusal(error, &reply);
+    vperf_packet_send(connection->fd, &reply, sizeof(reply), -1);
+    connection_free(connection);
+}
+
+void connection_refuse(Connection *connection, const char *reason)
+{
+    g_autoptr(GError) error = NULL;
+
+    vperf_fail(&error, VIRTIO_PERF_S_LIMIT, "%s", reason);
+    refuse(connection, error);
+}
+
+Connection *connection_admit(int socket_fd)
+{
+    Connection *connection = g_new0(Connection, 1);
+    g_autoptr(GError) error = NULL;
+
+    connection->fd = socket_fd;
+    connection->paid_until_us = INT64_MIN;
+    if (!peer_identify(&connection->peer, socket_fd, &error) ||
+        !admit(connection, &error)) {
+        refuse(connection, error);
+        return NULL;
+    }
+    connection->cgroup = peer_cgroup(&connection->peer);
+    return connection;
+}
+
+/* An operator may move a running VM to another cgroup. */
+static void follow_cgroup(Connection *connection)
+{
+    int64_t now = g_get_monotonic_time();
+    g_autofree char *before = NULL;
+
+    if (now - connection->cgroup_checked_at < CGROUP_CHECK_INTERVAL_US) {
+        return;
+    }
+    connection->cgroup_checked_at = now;
+    before = connection->cgroup;
+    connection->cgroup = peer_cgroup(&connection->peer);
+    if (g_strcmp0(before, connection->cgroup)) {
+        supervisor_follow_cgroup();
+    }
 }
 
 static void keep_to_cpu_share(Connection *connection)
@@ -77,18 +136,14 @@ static void keep_to_cpu_share(Connection *connection)
     }
 }
 
-static bool serve_one(Connection *connection, Client *client)
+static bool serve_request(Connection *connection, Client *client)
 {
-    struct pollfd peer = { .fd = connection->fd, .events = POLLIN };
     VPerfBrokerAnyRequest request;
     VPerfBrokerReply reply;
     int request_fd, reply_fd;
     ssize_t size;
     bool sent;
 
-    if (poll(&peer, 1, client_do_due_work(client)) <= 0) {
-        return true;
-    }
     size = vperf_packet_receive(connection->fd, &request, sizeof(request),
                                 &request_fd);
     if (size <= 0) {
@@ -102,46 +157,32 @@ static bool serve_one(Connection *connection, Client *client)
     return sent;
 }
 
-static void *serve(void *opaque)
+/* The supervisor has just loaded the file, so it fails only if it changes. */
+static bool reload_ceiling(int signal_fd)
 {
-    Connection *connection = opaque;
-    Client *client = client_new(&connection->peer);
+    struct signalfd_siginfo info;
 
-    while (serve_one(connection, client)) {
+    return read(signal_fd, &info, sizeof(info)) < 0 || ceiling_reload(NULL);
+}
+
+void connection_serve(Connection *connection, int signal_fd)
+{
+    struct pollfd fds[] = {
+        { .fd = signal_fd, .events = POLLIN },
+        { .fd = connection->fd, .events = POLLIN },
+    };
+    Client *client = client_new(&connection->peer);
+    bool goes_on = true;
+
+    while (goes_on) {
+        int ready = poll(fds, G_N_ELEMENTS(fds), client_do_due_work(client));
+
+        follow_cgroup(connection);
+        if (ready > 0) {
+            goes_on = fds[0].revents ? reload_ceiling(signal_fd)
+                                     : serve_request(connection, client);
+        }
         keep_to_cpu_share(connection);
     }
     client_free(client);
-    connection_free(connection);
-    return NULL;
-}
-
-static bool start_thread(Connection *connection, GError **error)
-{
-    GThread *thread = g_thread_try_new(NULL, serve, connection, NULL);
-
-    if (!thread) {
-        return vperf_fail(error, VIRTIO_PERF_S_LIMIT,
-                          "the host's broker cannot start a thread; raise its "
-                          "limit on tasks");
-    }
-    g_thread_unref(thread);
-    return true;
-}
-
-void connection_start(int socket_fd)
-{
-    Connection *connection = g_new0(Connection, 1);
-    g_autoptr(GError) error = NULL;
-    VPerfBrokerReply reply;
-
-    connection->fd = socket_fd;
-    connection->paid_until_us = INT64_MIN;
-    if (peer_identify(&connection->peer, socket_fd, &error) &&
-        admit(connection, &error) && start_thread(connection, &error)) {
-        return;
-    }
-    /* The socket is empty, so this does not block. */
-    client_refusal(error, &reply);
-    vperf_packet_send(socket_fd, &reply, sizeof(reply), -1);
-    connection_free(connection);
 }

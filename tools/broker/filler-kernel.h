@@ -36,7 +36,16 @@ struct hw_perf_event {
     __u64 interrupts;
 };
 
+typedef struct {
+    struct {
+        struct {
+            __s64 counter;
+        } a;
+    } a;
+} local64_t;
+
 struct perf_event {
+    local64_t count;
     struct perf_event_attr attr;
     struct hw_perf_event hw;
 };

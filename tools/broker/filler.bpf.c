@@ -167,65 +167,78 @@ int vperf_fast_mmio(struct bpf_raw_tracepoint_args *context)
 /*
  * perf takes no call chain of a guest. Comparing the addresses is only the
  * second test, as its outcome would tell a guest where the host's kernel is.
+ * An address in the lower half cannot be that kernel's, and tells nothing.
  */
 static __always_inline bool
 is_guest_address(void *context, const struct bpf_perf_event_data_kern *overflow)
 {
     __u64 host_ip = overflow_host_ip(overflow), frame;
 
-    if ((__s64)host_ip < 0 &&
+    if ((__s64)host_ip < 0 && (__s64)overflow->data->ip < 0 &&
         bpf_get_stack(context, &frame, sizeof(frame), 0) == 0) {
         return true;
     }
     return overflow->data->ip != host_ip;
 }
 
+/* QEMU must restart a throttled event, and the guest can undo a skid. */
 static __always_inline bool
-append_to_batch(void *context, const struct bpf_perf_event_data_kern *overflow)
+may_batch(const VPerfPage *page, __u64 tag,
+          const struct bpf_perf_event_data_kern *overflow)
 {
-    __u64 tag = overflow->event->attr.sig_data, ip = overflow->data->ip;
-    __u32 counter = tag % VIRTIO_PERF_MAX_COUNTERS, head;
-    struct bpf_perf_event_value reading;
-    FillerBinding *binding;
-    void *pages = find_pages(&binding);
-    VPerfPage *page, *batch;
+    return (page->quiet >> tag % VIRTIO_PERF_MAX_COUNTERS) & 1 &&
+           (__s32)(page->batch_limit - page->guest.batch_head) > 0 &&
+           overflow->event->hw.interrupts != KERNEL_THROTTLED &&
+           !(tag & FILLER_TAG_USER_ONLY && (__s64)overflow->data->ip < 0);
+}
 
-    /* QEMU must restart a throttled event; the guest can undo a skid. */
-    if (!pages || overflow->event->hw.interrupts == KERNEL_THROTTLED ||
-        (tag & FILLER_TAG_USER_ONLY && (__s64)ip < 0)) {
-        return false;
-    }
-    page = bpf_map_lookup_elem(pages, &binding->vcpu);
-    batch = bpf_map_lookup_elem(pages, &binding->batch);
-    if (!page || !batch || !((page->quiet >> counter) & 1)) {
-        return false;
-    }
-    head = page->guest.batch_head;
-    if ((__s32)(page->batch_limit - head) <= 0 ||
-        bpf_perf_prog_read_value(context, &reading, sizeof(reading))) {
-        return false;
-    }
-    batch->batch.samples[head % VIRTIO_PERF_BATCH_SIZE] =
+/* The kernel has brought the event's count up to date for this overflow. */
+static __always_inline void
+append_to_batch(VPerfPage *page, struct virtio_perf_batch *batch, __u32 counter,
+                const struct bpf_perf_event_data_kern *overflow)
+{
+    __u32 head = page->guest.batch_head;
+
+    batch->samples[head % VIRTIO_PERF_BATCH_SIZE] =
         (struct virtio_perf_batched_sample) {
-            .value = page->bases[counter].value + reading.counter,
-            .ip = ip,
+            .value = page->bases[counter].value +
+                     overflow->event->count.a.a.counter,
+            .ip = overflow->data->ip,
             .time = batch_time(),
             .counter = counter,
         };
     page->guest.batch_head = head + 1;
-    return true;
 }
 
 /*
- * Returns whether the sample goes to the event's ring, and so to QEMU. One that
- * has skidded into the host goes nowhere, and the guest misses a deadline.
+ * Returns whether the sample goes to the event's ring, which is a last resort:
+ * this program and the ring together make the interrupt so long that Linux
+ * lowers perf_event_max_sample_rate for the whole host. An address of the host
+ * goes neither there nor to the batch, and the guest misses a deadline.
  */
 SEC("perf_event")
 int vperf_overflow(void *context)
 {
     const struct bpf_perf_event_data_kern *overflow =
         bpf_cast_to_kern_ctx(context);
+    __u64 tag = overflow->event->attr.sig_data;
+    __u32 counter = tag % VIRTIO_PERF_MAX_COUNTERS;
+    FillerBinding *binding;
+    void *pages = find_pages(&binding);
+    VPerfPage *page = pages ? bpf_map_lookup_elem(pages, &binding->vcpu) : NULL;
 
-    return is_guest_address(context, overflow) &&
-           !append_to_batch(context, overflow);
+    if (page && may_batch(page, tag, overflow)) {
+        VPerfPage *batch = bpf_map_lookup_elem(pages, &binding->batch);
+
+        if (batch && is_guest_address(context, overflow)) {
+            append_to_batch(page, &batch->batch, counter, overflow);
+        }
+        return false;
+    }
+    if (page && page->sample_signal &&
+        !bpf_send_signal_thread(page->sample_signal)) {
+        page->overflowed |= 1ULL << counter;
+        return false;
+    }
+    return is_guest_address(context, overflow);
 }

@@ -11,13 +11,12 @@
 #include "filler.bpf.skel.h"
 #include "filler.h"
 #include "host/host.h"
+#include "supervisor.h"
 
 #define PAGES_NAME "vperf_pages"
 #define PAGES_FLAGS (BPF_F_MMAPABLE | BPF_F_INNER_MAP)
 
 struct FillerVm {
-    uint64_t generation;
-    uint32_t index;
     unsigned vcpus;
     /* Closing it, even by dying, makes the array let go of its events. */
     int events_fd;
@@ -27,12 +26,13 @@ static struct filler_bpf *program;
 static int load_errno;
 static bool can_batch;
 
-/* Guards what follows, and the program's generations. */
-static GMutex lock;
-static bool index_taken[FILLER_MAX_VMS];
-static uint64_t last_generation;
+/* A worker's own. In the supervisor, these are the newest worker's. */
+static uint32_t vm_index;
+static uint64_t vm_generation;
+
+/* The supervisor's: */
 static unsigned vm_count;
-static int idle_event_fd;
+static int idle_event_fd = -1;
 
 static bool fail(GError **error, const char *action, int cause,
                  const char *advice)
@@ -61,35 +61,33 @@ bool filler_load(GError **error)
     return check_loaded(error);
 }
 
-static void detach(void)
+static void drop_links(void)
 {
+    if (!program) {
+        return;
+    }
     g_clear_pointer(&program->links.vperf_hvc, bpf_link__destroy);
     g_clear_pointer(&program->links.vperf_mmio, bpf_link__destroy);
     g_clear_pointer(&program->links.vperf_fast_mmio, bpf_link__destroy);
+    vperf_close(&idle_event_fd);
 }
 
 static bool attach_one(const struct bpf_program *doorbell,
-                       struct bpf_link **link, GError **error)
+                       struct bpf_link **link)
 {
     *link = bpf_program__attach(doorbell);
-    if (!*link) {
-        fail(error, "attach to KVM's tracepoints", errno, "load KVM");
-        detach();
-    }
     return *link;
 }
 
-/* Only while a VM needs it: it costs other VMs time, and pins KVM's module. */
-static bool attach(GError **error)
+/* Sets errno. */
+static bool make_links(void)
 {
 #ifdef __aarch64__
-    return attach_one(program->progs.vperf_hvc, &program->links.vperf_hvc,
-                      error);
+    return attach_one(program->progs.vperf_hvc, &program->links.vperf_hvc);
 #else
-    return attach_one(program->progs.vperf_mmio, &program->links.vperf_mmio,
-                      error) &&
+    return attach_one(program->progs.vperf_mmio, &program->links.vperf_mmio) &&
            attach_one(program->progs.vperf_fast_mmio,
-                      &program->links.vperf_fast_mmio, error);
+                      &program->links.vperf_fast_mmio);
 #endif
 }
 
@@ -132,37 +130,51 @@ static int open_idle_event(void)
     return vperf_perf_event_open(&attr, getpid(), -1, -1);
 }
 
-static bool take_index(FillerVm *vm, GError **error)
+/* Only while a VM needs it: it costs other VMs time, and pins KVM's module. */
+int filler_attach(void)
 {
-    VPERF_LOCK_GUARD(&lock);
+    if (!vm_count) {
+        int cause = !program ? load_errno : make_links() ? 0 : errno;
 
-    if (vm_count == FILLER_MAX_VMS) {
-        return fail(error, "fill another VM's pages", ENOSPC, "stop some VMs");
-    }
-    if (vm_count == 0) {
-        if (!attach(error)) {
-            return false;
+        if (cause) {
+            drop_links();
+            return cause;
         }
         idle_event_fd = open_idle_event();
     }
-    while (index_taken[vm->index]) {
-        vm->index++;
-    }
-    index_taken[vm->index] = true;
-    vm->generation = program->bss->generations[vm->index] = ++last_generation;
     vm_count++;
-    return true;
+    return 0;
 }
 
-static void release_index(const FillerVm *vm)
+/*
+ * Each deletion waits for running programs, so that none of them can take the
+ * next VM at this index for its own.
+ */
+static void clear_place(uint32_t index)
 {
-    VPERF_LOCK_GUARD(&lock);
+    program->bss->generations[index] = 0;
+    bpf_map_delete_elem(bpf_map__fd(program->maps.vm_pages), &index);
+    bpf_map_delete_elem(bpf_map__fd(program->maps.vm_events), &index);
+}
 
-    index_taken[vm->index] = false;
+void filler_detach(unsigned place)
+{
+    /* The worker has done this, unless it was killed. */
+    clear_place(place);
     if (--vm_count == 0) {
-        detach();
-        vperf_close(&idle_event_fd);
+        drop_links();
     }
+}
+
+void filler_give_place(unsigned place)
+{
+    vm_index = place;
+    vm_generation++;
+}
+
+void filler_enter_worker(void)
+{
+    drop_links();
 }
 
 static unsigned page_count(unsigned vcpus)
@@ -205,7 +217,7 @@ static void *install_events(void *opaque)
     FillerVm *vm = opaque;
 
     return GINT_TO_POINTER(
-        -bpf_map_update_elem(bpf_map__fd(program->maps.vm_events), &vm->index,
+        -bpf_map_update_elem(bpf_map__fd(program->maps.vm_events), &vm_index,
                              &vm->events_fd, BPF_ANY));
 }
 
@@ -227,7 +239,7 @@ static bool install_maps(FillerVm *vm, int pages_fd)
     }
     helper = g_thread_try_new(NULL, install_events, vm, NULL);
     pages_errno = -bpf_map_update_elem(bpf_map__fd(program->maps.vm_pages),
-                                       &vm->index, &pages_fd, BPF_ANY);
+                                       &vm_index, &pages_fd, BPF_ANY);
     events_errno = GPOINTER_TO_INT(helper ? g_thread_join(helper)
                                           : install_events(vm));
     errno = pages_errno ?: events_errno;
@@ -237,6 +249,7 @@ static bool install_maps(FillerVm *vm, int pages_fd)
 FillerVm *filler_vm_new(unsigned vcpus, int pages_fd, GError **error)
 {
     FillerVm *vm;
+    int cause;
 
     if (!check_loaded(error)) {
         return NULL;
@@ -248,12 +261,15 @@ FillerVm *filler_vm_new(unsigned vcpus, int pages_fd, GError **error)
         return NULL;
     }
 
-    vm = g_new0(FillerVm, 1);
-    vm->vcpus = vcpus;
-    if (!take_index(vm, error)) {
-        g_free(vm);
+    cause = supervisor_attach_filler();
+    if (cause) {
+        fail(error, "attach to KVM's tracepoints", cause, "load KVM");
         return NULL;
     }
+
+    vm = g_new0(FillerVm, 1);
+    vm->vcpus = vcpus;
+    program->bss->generations[vm_index] = vm_generation;
     if (!install_maps(vm, pages_fd)) {
         fail(error, "set up the VM's BPF maps", errno, "give it more memory");
         filler_vm_free(vm);
@@ -264,15 +280,8 @@ FillerVm *filler_vm_new(unsigned vcpus, int pages_fd, GError **error)
 
 void filler_vm_free(FillerVm *vm)
 {
-    /*
-     * Each of these waits for running programs, so that none of them can take
-     * the next VM at this index for its own.
-     */
-    program->bss->generations[vm->index] = 0;
-    bpf_map_delete_elem(bpf_map__fd(program->maps.vm_pages), &vm->index);
-    bpf_map_delete_elem(bpf_map__fd(program->maps.vm_events), &vm->index);
+    clear_place(vm_index);
     vperf_close(&vm->events_fd);
-    release_index(vm);
     g_free(vm);
 }
 
@@ -280,8 +289,8 @@ bool filler_bind_vcpu(FillerVm *vm, unsigned vcpu, int thread_pidfd,
                       GError **error)
 {
     FillerBinding binding = {
-        .generation = vm->generation,
-        .vm = vm->index,
+        .generation = vm_generation,
+        .vm = vm_index,
         .vcpu = vcpu,
         .batch = VPERF_BATCH_INDEX(vm->vcpus, vcpu),
     };

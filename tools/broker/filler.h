@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 /*
  * The host's one BPF program that fills counter pages, and each VM's share of
- * it. Different threads may serve different VMs. Errors are VPERF_ERROR.
+ * it. Errors are VPERF_ERROR.
  */
 #ifndef BROKER_FILLER_H
 #define BROKER_FILLER_H
@@ -10,8 +10,22 @@
 
 typedef struct FillerVm FillerVm;
 
+/* The supervisor calls these. */
+
 /* Call once. If it fails, so does each filler_vm_new(), with the cause. */
 bool filler_load(GError **error);
+
+/* Before a worker starts: chooses the place of its VM, which must be free. */
+void filler_give_place(unsigned place);
+/* For one more VM. Returns 0, or the errno. */
+int filler_attach(void);
+/* Undoes that, once the worker at the place has ended. */
+void filler_detach(unsigned place);
+
+/* A worker calls the rest, and has one VM at most. */
+
+/* Comes first, and closes the copies of what only the supervisor may hold. */
+void filler_enter_worker(void);
 
 /* vperf_host_open() for a one-part event whose samples may be batched. */
 int filler_open_batching(const VPerfHost *host, const VPerfEvent *event,

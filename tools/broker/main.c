@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
-/* virtio-perf-broker: the one privileged part. See docs/security.md. */
+/*
+ * virtio-perf-broker: the one privileged part. See docs/security.md. Its first
+ * process, the supervisor, starts a worker for each peer and reads no request.
+ */
 #include <errno.h>
 #include <poll.h>
 #include <signal.h>
@@ -16,6 +19,7 @@
 #include "filler.h"
 #include "listener.h"
 #include "sandbox.h"
+#include "workers.h"
 
 #define ACCEPT_RETRY_US 100000
 
@@ -59,7 +63,7 @@ static bool parse_options(int argc, char **argv, GError **error)
     return true;
 }
 
-/* Returns a descriptor that is readable after SIGHUP, or -1. */
+/* Returns a descriptor that is readable after SIGHUP or SIGCHLD, or -1. */
 static int take_signals(GError **error)
 {
     sigset_t signals;
@@ -67,6 +71,7 @@ static int take_signals(GError **error)
 
     sigemptyset(&signals);
     sigaddset(&signals, SIGHUP);
+    sigaddset(&signals, SIGCHLD);
     fd = signalfd(-1, &signals, SFD_CLOEXEC);
     if (fd < 0) {
         g_set_error(error, G_FILE_ERROR, g_file_error_from_errno(errno),
@@ -98,7 +103,7 @@ static void load_filler(void)
     }
 }
 
-static void reload(int signal_fd)
+static void take_signal(int signal_fd)
 {
     struct signalfd_siginfo info;
     g_autoptr(GError) error = NULL;
@@ -106,19 +111,22 @@ static void reload(int signal_fd)
     if (read(signal_fd, &info, sizeof(info)) < 0) {
         return;
     }
-    if (ceiling_load(policy_path, &error)) {
+    if (info.ssi_signo == SIGCHLD) {
+        workers_reap();
+    } else if (ceiling_reload(&error)) {
+        workers_reload_ceiling();
         g_printerr("reloaded the policy\n");
     } else {
         g_printerr("%s\nthe old policy stays in force\n", error->message);
     }
 }
 
-static void accept_peer(int listen_fd)
+static void accept_peer(int listen_fd, int signal_fd)
 {
     int fd = accept4(listen_fd, NULL, NULL, SOCK_CLOEXEC);
 
     if (fd >= 0) {
-        connection_start(fd);
+        workers_add(fd, listen_fd, signal_fd);
     } else {
         g_printerr("cannot accept a connection: %s\n", g_strerror(errno));
         g_usleep(ACCEPT_RETRY_US);
@@ -128,20 +136,21 @@ static void accept_peer(int listen_fd)
 /* Until a signal ends the process; the kernel cleans up all there is. */
 static G_GNUC_NORETURN void run(int listen_fd, int signal_fd)
 {
-    struct pollfd fds[] = {
+    struct pollfd fds[2 + CONNECTIONS_IN_ALL] = {
         { .fd = signal_fd, .events = POLLIN },
         { .fd = listen_fd, .events = POLLIN },
     };
 
     for (;;) {
-        if (poll(fds, G_N_ELEMENTS(fds), -1) <= 0) {
+        if (poll(fds, 2 + workers_watch(fds + 2), -1) <= 0) {
             continue;
         }
+        workers_serve(fds + 2);
         if (fds[0].revents) {
-            reload(signal_fd);
+            take_signal(signal_fd);
         }
         if (fds[1].revents) {
-            accept_peer(listen_fd);
+            accept_peer(listen_fd, signal_fd);
         }
     }
 }
@@ -178,7 +187,7 @@ int main(int argc, char **argv)
     vperf_raw_load_names(NULL);
     listen_fd = listener_open(socket_path ?: VPERF_BROKER_SOCKET, group,
                               &error);
-    if (listen_fd < 0 || !sandbox_enter(&error)) {
+    if (listen_fd < 0 || !sandbox_enter(SANDBOX_SUPERVISOR, &error)) {
         return fail(error);
     }
     run(listen_fd, signal_fd);

@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
+#include <string.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -58,6 +59,27 @@ bool peer_identify(Peer *peer, int socket_fd, GError **error)
 void peer_clear(Peer *peer)
 {
     vperf_close(&peer->directory_fd);
+}
+
+char *peer_cgroup(const Peer *peer)
+{
+    g_autofree char *file = g_strdup_printf("/proc/self/fd/%d/cgroup",
+                                            peer->directory_fd);
+    g_autofree char *text = NULL;
+    g_auto(GStrv) lines = NULL;
+
+    if (!g_file_get_contents(file, &text, NULL, NULL)) {
+        return NULL;
+    }
+    lines = g_strsplit(text, "\n", -1);
+    for (char **line = lines; *line; line++) {
+        /* One outside our cgroup namespace starts with "/..". */
+        if (g_str_has_prefix(*line, "0::/") &&
+            !g_str_has_prefix(*line, "0::/..")) {
+            return g_strdup(*line + strlen("0::"));
+        }
+    }
+    return NULL;
 }
 
 /*

@@ -17,6 +17,9 @@ typedef struct Peer {
 bool peer_identify(Peer *peer, int socket_fd, GError **error);
 void peer_clear(Peer *peer);
 
+/* The path of its cgroup from the root of cgroup2, or NULL. Free it. */
+char *peer_cgroup(const Peer *peer);
+
 /* Returns a descriptor that has to do with a thread, or -1. */
 typedef int PeerThreadOpener(pid_t thread, void *opaque, GError **error);
 

@@ -6,6 +6,7 @@
 #include <linux/perf_event.h>
 #include <sched.h>
 #include <seccomp.h>
+#include <signal.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <unistd.h>
@@ -45,7 +46,7 @@ static bool drop_capabilities(void)
 
 static const int plain_calls[] = {
     /* Peers */
-    SCMP_SYS(accept4), SCMP_SYS(getsockopt), SCMP_SYS(perf_event_open),
+    SCMP_SYS(getsockopt), SCMP_SYS(perf_event_open),
     SCMP_SYS(pidfd_open), SCMP_SYS(pipe2), SCMP_SYS(poll), SCMP_SYS(ppoll),
     SCMP_SYS(recvmsg), SCMP_SYS(sendmsg),
     /* Files to read, and the log */
@@ -63,6 +64,12 @@ static const int plain_calls[] = {
 #ifdef __SANITIZE_ADDRESS__
     SCMP_SYS(sigaltstack),
 #endif
+};
+
+/* A worker inherits these, until it adds its own filter. */
+static const int supervisor_calls[] = {
+    SCMP_SYS(accept4), SCMP_SYS(getppid), SCMP_SYS(seccomp),
+    SCMP_SYS(socketpair), SCMP_SYS(tgkill), SCMP_SYS(wait4),
 };
 
 /* No loading of programs, and no way to other processes' maps. */
@@ -84,12 +91,37 @@ static bool allow_if(scmp_filter_ctx filter, int call, unsigned argument,
                                       value));
 }
 
-static bool add_rules(scmp_filter_ctx filter)
+static bool allow_all(scmp_filter_ctx filter, const int *calls, unsigned count)
 {
-    for (unsigned i = 0; i < G_N_ELEMENTS(plain_calls); i++) {
-        if (seccomp_rule_add(filter, SCMP_ACT_ALLOW, plain_calls[i], 0)) {
+    for (unsigned i = 0; i < count; i++) {
+        if (seccomp_rule_add(filter, SCMP_ACT_ALLOW, calls[i], 0)) {
             return false;
         }
+    }
+    return true;
+}
+
+/* It starts and signals workers, and writes their numbers to cgroups. */
+static bool add_supervisor_rules(scmp_filter_ctx filter)
+{
+    const uint64_t fork_flags = CLONE_CHILD_SETTID | CLONE_CHILD_CLEARTID |
+                                SIGCHLD;
+
+    return allow_all(filter, supervisor_calls,
+                     G_N_ELEMENTS(supervisor_calls)) &&
+           allow_if(filter, SCMP_SYS(clone), 0, UINT64_MAX, fork_flags) &&
+           allow_if(filter, SCMP_SYS(kill), 1, UINT32_MAX, SIGHUP) &&
+           allow_if(filter, SCMP_SYS(prctl), 0, UINT32_MAX, PR_SET_PDEATHSIG) &&
+           allow_if(filter, SCMP_SYS(prctl), 0, UINT32_MAX,
+                    PR_SET_NO_NEW_PRIVS) &&
+           allow_if(filter, SCMP_SYS(openat), 2, O_ACCMODE | O_CREAT | O_TRUNC,
+                    O_WRONLY);
+}
+
+static bool add_rules(scmp_filter_ctx filter, SandboxRole role)
+{
+    if (!allow_all(filter, plain_calls, G_N_ELEMENTS(plain_calls))) {
+        return false;
     }
     for (unsigned i = 0; i < G_N_ELEMENTS(bpf_commands); i++) {
         if (!allow_if(filter, SCMP_SYS(bpf), 0, UINT32_MAX, bpf_commands[i])) {
@@ -107,22 +139,24 @@ static bool add_rules(scmp_filter_ctx filter)
            allow_if(filter, SCMP_SYS(mprotect), 2, PROT_EXEC, 0) &&
            allow_if(filter, SCMP_SYS(clone), 0, CLONE_THREAD, CLONE_THREAD) &&
            allow_if(filter, SCMP_SYS(prctl), 0, UINT32_MAX, PR_GET_NAME) &&
-           allow_if(filter, SCMP_SYS(tgkill), 0, UINT32_MAX, getpid());
+           (role == SANDBOX_SUPERVISOR ? add_supervisor_rules(filter) :
+            allow_if(filter, SCMP_SYS(tgkill), 0, UINT32_MAX, getpid()));
 }
 
-static bool filter_system_calls(void)
+static bool filter_system_calls(SandboxRole role)
 {
     /* ENOSYS makes libraries fall back, as from clone3() to clone(). */
     scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ERRNO(ENOSYS));
-    bool loaded = filter && add_rules(filter) && !seccomp_load(filter);
+    bool loaded = filter && add_rules(filter, role) && !seccomp_load(filter);
 
     seccomp_release(filter);
     return loaded;
 }
 
-bool sandbox_enter(GError **error)
+bool sandbox_enter(SandboxRole role, GError **error)
 {
-    if (!drop_capabilities() || !filter_system_calls()) {
+    if ((role == SANDBOX_SUPERVISOR && !drop_capabilities()) ||
+        !filter_system_calls(role)) {
         g_set_error(error, G_FILE_ERROR, G_FILE_ERROR_FAILED,
                     "cannot give up privileges: %s; the broker needs capset() "
                     "and a kernel with seccomp filters", g_strerror(errno));

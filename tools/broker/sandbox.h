@@ -4,7 +4,12 @@
 
 #include <glib.h>
 
-/* Gives up all that serving peers does not need. Call before any thread. */
-bool sandbox_enter(GError **error);
+typedef enum SandboxRole {
+    SANDBOX_SUPERVISOR,
+    SANDBOX_WORKER,     /* this goes on top of the supervisor's */
+} SandboxRole;
+
+/* Gives up all that the role does not need. Call before any thread. */
+bool sandbox_enter(SandboxRole role, GError **error);
 
 #endif

@@ -365,7 +365,7 @@ static double forward_stream(Tracer *tracer, Stream *stream)
     return used / stream->ring->data_size;
 }
 
-static void forward_all(Tracer *tracer)
+void tracer_forward_now(Tracer *tracer)
 {
     double fullest = 0;
 
@@ -386,7 +386,7 @@ void tracer_stop(Tracer *tracer, unsigned source)
         close_event(tracer, tracer->streams->pdata[i], source);
     }
     if (tracer->forwarded & VPERF_BIT(source)) {
-        forward_all(tracer);
+        tracer_forward_now(tracer);
     }
     tracer->forwarded &= ~VPERF_BIT(source);
     for (unsigned i = 0; !tracer->forwarded && i < tracer->streams->len; i++) {
@@ -408,7 +408,7 @@ int tracer_forward(Tracer *tracer)
         return -1;
     }
     if (wait <= 0) {
-        forward_all(tracer);
+        tracer_forward_now(tracer);
         wait = tracer->interval;
     }
     return (wait + 999) / 1000;

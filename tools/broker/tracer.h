@@ -26,5 +26,6 @@ void tracer_stop(Tracer *tracer, unsigned source);
 
 /* Forwards records if that is due. Returns the milliseconds to wait, or -1. */
 int tracer_forward(Tracer *tracer);
+void tracer_forward_now(Tracer *tracer);
 
 #endif

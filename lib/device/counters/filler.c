@@ -167,6 +167,6 @@ void vperf_filler_remove_counter(VPerfCounters *counters, unsigned counter)
 {
     /* A filler that was given up may still hold events. */
     if (counters->table.kernel_filler || counters->filler_has_failed) {
-        vperf_broker_unbind_counter(counters->link->broker, counter, NULL);
+        vperf_broker_unbind_counter(counters->link->broker, counter);
     }
 }

@@ -11,10 +11,21 @@ bool vperf_link_drop_dead_broker(VPerfLink *link)
         poll(&(struct pollfd) { vperf_broker_fd(link->broker) }, 1, 0) <= 0) {
         return false;
     }
-    vperf_vm_log(link->vm, "the broker has gone; open events keep counting, on "
-                 "the slow path");
+    vperf_vm_log(link->vm, "the broker %s; open events keep counting, on the "
+                 "slow path", vperf_broker_loss(link->broker));
     g_clear_pointer(&link->broker, vperf_broker_free);
     return true;
+}
+
+static void greet(VPerfLink *link, GError **error)
+{
+    VPerfGreeting greeting = vperf_broker_greet(link->dialled, error);
+
+    if (greeting == VPERF_GREETING_ANSWERED) {
+        link->broker = g_steal_pointer(&link->dialled);
+    } else if (greeting == VPERF_GREETING_FAILED) {
+        g_clear_pointer(&link->dialled, vperf_broker_free);
+    }
 }
 
 void vperf_link_connect(VPerfLink *link)
@@ -26,16 +37,33 @@ void vperf_link_connect(VPerfLink *link)
     if (link->broker || !path) {
         return;
     }
-    link->broker = vperf_broker_connect(path, &error);
+    if (link->dialled) {
+        greet(link, &error);
+    }
+    /* A broker that never answered may have been replaced. */
+    if (!link->dialled && !link->broker) {
+        g_clear_error(&error);
+        link->dialled = vperf_broker_dial(path, &link->patience, &error);
+        if (link->dialled) {
+            greet(link, &error);
+        }
+    }
     /* A broker may see more of the host than this process could. */
     link->host_is_probed &= !link->broker;
 
     /* It is normal to have no broker. Being turned away is logged, once. */
-    is_refused = error && g_file_test(path, G_FILE_TEST_EXISTS);
+    is_refused = error && !link->patience.was_hurried &&
+                 g_file_test(path, G_FILE_TEST_EXISTS);
     if (is_refused && !link->was_refused) {
         vperf_vm_log(link->vm, "%s", error->message);
     }
     link->was_refused = is_refused;
+}
+
+void vperf_link_close(VPerfLink *link)
+{
+    g_clear_pointer(&link->broker, vperf_broker_free);
+    g_clear_pointer(&link->dialled, vperf_broker_free);
 }
 
 void vperf_link_probe(VPerfLink *link)
@@ -76,6 +104,10 @@ static int open_part(VPerfLink *link, const VPerfEvent *event, unsigned counter,
                                  link->vm->own_exits, error);
     }
     fd = vperf_host_open(&link->host, event, part, thread, error);
+    if (fd < 0 && vperf_link_is_stalled(link)) {
+        g_clear_error(error);
+        vperf_broker_fail_silent(error);
+    }
     if (fd >= 0 && vperf_event_is_vm_exits(event) &&
         !vperf_tracepoint_filter(fd, link->vm->own_exits, event->flags)) {
         vperf_fail(error, VIRTIO_PERF_S_CANNOT_COUNT,

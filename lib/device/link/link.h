@@ -13,6 +13,8 @@
 typedef struct VPerfLink {
     VPerfVm *vm;
     VPerfBroker *broker;        /* or NULL */
+    VPerfBroker *dialled;       /* one that has yet to answer, or NULL */
+    VPerfPatience patience;
     bool was_refused;           /* by the broker, at the last attempt */
     bool host_is_probed;
     VPerfHost host;
@@ -26,6 +28,14 @@ typedef struct VPerfLink {
 bool vperf_link_drop_dead_broker(VPerfLink *link);
 /* Does nothing if there is a broker already. */
 void vperf_link_connect(VPerfLink *link);
+void vperf_link_close(VPerfLink *link);
+
+/* Whether a broker is there, and does not answer. */
+static inline bool vperf_link_is_stalled(const VPerfLink *link)
+{
+    return link->patience.silent_since;
+}
+
 /* Finds out what the host can count, unless that is known. */
 void vperf_link_probe(VPerfLink *link);
 void vperf_link_follow_policy(VPerfLink *link);

@@ -20,12 +20,17 @@ typedef struct Delivery {
  * The counters that have samples waiting, armed or not: a ring that was left
  * full would never wake anybody again.
  */
-static uint64_t waiting(const VPerfSampledVcpu *vcpu)
+static uint64_t waiting(const VPerfSampledVcpu *vcpu, VPerfPage *page)
 {
+    uint64_t overflowed = page->overflowed ?
+        __atomic_exchange_n(&page->overflowed, 0, __ATOMIC_RELAXED) : 0;
     uint64_t found = 0;
 
     VPERF_FOR_EACH_BIT(counter, vcpu->present) {
-        if (!vperf_ring_is_empty(vcpu->samplers[counter]->ring)) {
+        VPerfSampler *sampler = vcpu->samplers[counter];
+
+        sampler->has_overflowed |= overflowed >> counter & 1;
+        if (vperf_sampler_has_more(sampler)) {
             found |= VPERF_BIT(counter);
         }
     }
@@ -40,7 +45,7 @@ bool vperf_samples_are_waiting(VPerfSamples *samples, unsigned vcpu)
     if (samples->vcpus[vcpu].present && shared->pair >= 0) {
         VPERF_LOCK_GUARD(&shared->lock);
 
-        return waiting(&samples->vcpus[vcpu]);
+        return waiting(&samples->vcpus[vcpu], &samples->vm->pages[vcpu]);
     }
     return false;
 }
@@ -53,11 +58,13 @@ static bool take_sample(Delivery *delivery, unsigned counter,
     uint64_t lost_before;
     bool found;
 
-    if (!sampler || vperf_ring_is_empty(sampler->ring)) {
+    if (!sampler || !vperf_sampler_has_more(sampler)) {
         return false;
     }
     lost_before = sampler->lost;
-    vperf_sampler_rearm(delivery->samples, sampler);
+    if (!vperf_ring_is_empty(sampler->ring)) {
+        vperf_sampler_rearm(delivery->samples, sampler);
+    }
     found = vperf_sampler_next(sampler, vcpu, sample);
     vperf_samples_count_lost(delivery->samples, counter,
                              sampler->lost - lost_before);
@@ -183,7 +190,7 @@ void vperf_samples_deliver(VPerfSamples *samples, unsigned vcpu)
         return;
     }
     g_mutex_lock(&vm->vcpus[vcpu].lock);
-    counters = waiting(&samples->vcpus[vcpu]);
+    counters = waiting(&samples->vcpus[vcpu], &vm->pages[vcpu]);
     vperf_keep_apart(&samples->vcpus[vcpu], counters, counters);
     VPERF_FOR_EACH_BIT(counter, counters) {
         deliver_counter(&delivery, counter);

@@ -7,6 +7,7 @@
 struct VPerfSampler {
     VPerfHostCounter *counter;
     VPerfRing *ring;
+    bool has_overflowed;    /* and the BPF program has said so in the page */
     bool may_use_uring;     /* it has yet to try io_uring, for its wake-ups */
     struct io_uring *uring;
     uint64_t min_period;
@@ -51,6 +52,11 @@ static inline void vperf_samples_count_lost(VPerfSamples *samples,
         samples->tallies[counter].lost += lost;
         samples->vm->totals.lost_samples += lost;
     }
+}
+
+static inline bool vperf_sampler_has_more(const VPerfSampler *sampler)
+{
+    return sampler->has_overflowed || !vperf_ring_is_empty(sampler->ring);
 }
 
 /* Skews the next period of some counters, if others that sample use the PMU. */

@@ -44,6 +44,7 @@ typedef struct Overflow {
     uint32_t type;
     uint16_t mode;
     bool has_program;
+    bool is_fresh;      /* it came after the period was last stretched */
     uint32_t cpu;
     uint64_t count;     /* the event's, or of lost records */
 } Overflow;
@@ -194,16 +195,17 @@ void vperf_samplers_share_timers(VPerfSampledVcpu *vcpu)
  * and the samples evenly spread. Records that are waiting already say nothing
  * about the new period, so they do not stretch it again.
  */
-static void stretch(VPerfSampler *sampler)
+static void stretch(VPerfSampler *sampler, const Overflow *record)
 {
-    if (sampler->ring->data_tail > sampler->stretched_at) {
+    if (record->is_fresh) {
         sampler->floor = MIN(2 * MAX(sampler->floor, sampler->period),
                            VPERF_PERIOD_NEVER);
         sampler->stretched_at = sampler->ring->data_head;
     }
 }
 
-static bool admit(VPerfSampler *sampler, VPerfSampledVcpu *vcpu)
+static bool admit(VPerfSampler *sampler, VPerfSampledVcpu *vcpu,
+                  const Overflow *record)
 {
     VPerfRate *rate = &vcpu->rate;
     uint64_t all = vcpu->present;
@@ -221,15 +223,16 @@ static bool admit(VPerfSampler *sampler, VPerfSampledVcpu *vcpu)
                              sampler->least_floor);
     }
     if (is_greedy || vperf_rate_take(rate, now)) {
-        stretch(sampler);
+        stretch(sampler, record);
         sampler->lost++;
         return false;
     }
     return true;
 }
 
-static Overflow take_record(VPerfRing *ring)
+static Overflow take_record(VPerfSampler *sampler)
 {
+    VPerfRing *ring = sampler->ring;
     void *copy = NULL;
     const HostRecord *record = (const void *)vperf_ring_peek(ring,
                                                              ring->data_tail,
@@ -251,7 +254,23 @@ static Overflow take_record(VPerfRing *ring)
     }
     vperf_ring_release(ring, ring->data_tail + record->header.size);
     g_clear_pointer(&copy, g_free);
+    it.is_fresh = ring->data_tail > sampler->stretched_at;
     return it;
+}
+
+/* The guest has not run since, so the present value serves for the sample's. */
+static Overflow take_overflow_from_page(VPerfSampler *sampler)
+{
+    struct virtio_perf_reading now = { 0 };
+    bool is_read = vperf_host_counter_read(sampler->counter, &now);
+
+    sampler->has_overflowed = false;
+    return (Overflow) {
+        .type = is_read ? PERF_RECORD_SAMPLE : 0,
+        .has_program = true,
+        .is_fresh = true,
+        .count = now.value - sampler->counter->base.value,
+    };
 }
 
 static uint8_t context(const VPerfEvent *event, unsigned mode)
@@ -299,8 +318,10 @@ static void describe(const VPerfSampler *sampler, const Overflow *record,
 bool vperf_sampler_next(VPerfSampler *sampler, VPerfSampledVcpu *vcpu,
                         struct virtio_perf_sample *sample)
 {
-    while (!vperf_ring_is_empty(sampler->ring)) {
-        Overflow record = take_record(sampler->ring);
+    while (vperf_sampler_has_more(sampler)) {
+        Overflow record = vperf_ring_is_empty(sampler->ring) ?
+                          take_overflow_from_page(sampler) :
+                          take_record(sampler);
         bool admitted = false;
 
         if (!sampler->period) {
@@ -308,14 +329,14 @@ bool vperf_sampler_next(VPerfSampler *sampler, VPerfSampledVcpu *vcpu,
         }
         switch (record.type) {
         case PERF_RECORD_SAMPLE:
-            admitted = admit(sampler, vcpu);
+            admitted = admit(sampler, vcpu, &record);
             break;
         case PERF_RECORD_LOST:
             sampler->lost += record.count;
             break;
         case PERF_RECORD_THROTTLE:
             /* The kernel has stopped the count; a new period restarts it. */
-            stretch(sampler);
+            stretch(sampler, &record);
             sampler->programmed = 0;
             break;
         default:

@@ -90,8 +90,12 @@ VPerfSampler *vperf_samples_replace(VPerfSamples *samples, unsigned vcpu,
                                     unsigned counter, VPerfSampler *sampler)
 {
     VPerfSampledVcpu *it = &samples->vcpus[vcpu];
+    VPerfPage *page = &samples->vm->pages[vcpu];
     VPerfSampler *old = it->samplers[counter];
 
+    page->sample_signal = samples->vm->config.sample_signal;
+    __atomic_fetch_and(&page->overflowed, ~VPERF_BIT(counter),
+                       __ATOMIC_RELAXED);
     it->samplers[counter] = sampler;
     it->present &= ~VPERF_BIT(counter);
     it->in_slots &= ~VPERF_BIT(counter);

@@ -24,7 +24,7 @@ struct VPerfTrace {
     VPerfVm *vm;
     VPerfLink *link;
     _Atomic uint64_t running;
-    _Atomic uint64_t ending;    /* stopped, with records still on their way */
+    _Atomic uint64_t awaited;   /* their records come before the response */
     _Atomic uint64_t started_at[VIRTIO_PERF_TRACE_SOURCES];
 
     /* Under the setup lock: */

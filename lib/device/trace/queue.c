@@ -173,12 +173,12 @@ static gboolean pipe_is_readable(int fd, GIOCondition condition, void *trace)
 /* They are in the pipe already, which other sources may keep filling. */
 void vperf_trace_take_last_records(VPerfTrace *trace)
 {
-    for (unsigned i = 0; trace->ending && i < READS_FOR_FULL_PIPE; i++) {
+    for (unsigned i = 0; trace->awaited && i < READS_FOR_FULL_PIPE; i++) {
         if (!read_records(trace)) {
             break;
         }
     }
-    trace->ending = 0;
+    trace->awaited = 0;
 }
 
 bool vperf_trace_update(VPerfTrace *trace)

@@ -22,7 +22,7 @@ static bool is_wanted(const VPerfTrace *trace,
     return record->size >= offsetof(struct virtio_perf_trace, values) &&
            record->size <= sizeof(*record) && record->size % 8 == 0 &&
            record->source < VIRTIO_PERF_TRACE_SOURCES &&
-           (trace->running | trace->ending) & VPERF_BIT(record->source) &&
+           (trace->running | trace->awaited) & VPERF_BIT(record->source) &&
            record->time >= trace->started_at[record->source];
 }
 

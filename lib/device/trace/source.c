@@ -56,14 +56,25 @@ static void stop(VPerfTrace *trace, unsigned source)
         }
     }
     if (trace->broker_is_tracing) {
-        vperf_broker_stop_source(trace->link->broker, source, NULL);
+        vperf_broker_stop_source(trace->link->broker, source);
     }
 }
 
 void vperf_trace_finish(VPerfTrace *trace, unsigned source)
 {
-    trace->ending |= trace->running & VPERF_BIT(source);
+    trace->awaited |= trace->running & VPERF_BIT(source);
     stop(trace, source);
+    if (trace->broker_is_tracing) {
+        vperf_broker_catch_up(trace->link->broker, NULL);
+    }
+}
+
+void vperf_trace_collect(VPerfTrace *trace)
+{
+    if (trace->running) {
+        trace->awaited |= trace->running;
+        vperf_broker_forward_records(trace->link->broker);
+    }
 }
 
 static bool adopt_switch_log(VPerfTrace *trace, unsigned vcpu, int fd,
@@ -129,6 +140,9 @@ static bool start_tracer(VPerfTrace *trace, GError **error)
         return vperf_fail(error, VIRTIO_PERF_S_CANNOT_COUNT,
                           "the guest's CPU is emulated; it needs KVM");
     }
+    if (vperf_link_is_stalled(trace->link)) {
+        return vperf_broker_fail_silent(error);
+    }
     if (!trace->link->broker) {
         return vperf_fail(error, VIRTIO_PERF_S_CANNOT_COUNT,
                           "only the host's broker can trace; start "
@@ -139,7 +153,9 @@ static bool start_tracer(VPerfTrace *trace, GError **error)
         trace->new_pipe = vperf_broker_start_tracer(trace->link->broker, error);
         trace->broker_is_tracing = trace->new_pipe >= 0;
     }
-    return trace->broker_is_tracing;
+    /* The last records of a source must not pass for the next one's. */
+    return trace->broker_is_tracing &&
+           vperf_broker_catch_up(trace->link->broker, error);
 }
 
 bool vperf_trace_start(VPerfTrace *trace, unsigned source, char **selection,
@@ -216,7 +232,7 @@ void vperf_trace_lose_broker(VPerfTrace *trace)
 
 void vperf_trace_reset(VPerfTrace *trace)
 {
-    trace->ending = 0;
+    trace->awaited = 0;
     VPERF_FOR_EACH_BIT(source, trace->running) {
         stop(trace, source);
     }

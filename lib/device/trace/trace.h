@@ -25,6 +25,8 @@ bool vperf_trace_start(VPerfTrace *trace, unsigned source, char **selection,
                        char *description, GError **error);
 /* Stops a source. Call vperf_trace_take_last_records() afterwards. */
 void vperf_trace_finish(VPerfTrace *trace, unsigned source);
+/* Has the broker send what it holds. The same call comes afterwards. */
+void vperf_trace_collect(VPerfTrace *trace);
 /* Brings the running sources to vCPUs that are new, or have a new thread. */
 void vperf_trace_follow_vcpus(VPerfTrace *trace);
 void vperf_trace_follow_policy(VPerfTrace *trace);
@@ -45,7 +47,7 @@ void vperf_trace_reset(VPerfTrace *trace);
 void vperf_trace_deliver_preemptions(VPerfTrace *trace, unsigned vcpu);
 /* Queues records that have been waiting for buffers. */
 void vperf_trace_flush(VPerfTrace *trace, unsigned vcpu);
-/* Queues what the sources that have just been finished had yet to send. */
+/* Queues the records that a finished source, or a collection, has brought. */
 void vperf_trace_take_last_records(VPerfTrace *trace);
 /* Queues the records that came while the VM was stopped. */
 void vperf_trace_resume(VPerfTrace *trace);

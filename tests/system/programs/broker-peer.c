@@ -196,7 +196,7 @@ static void test_lets_go_of_events(void)
     unbound = leave_event_with(broker, 0);
     kept = leave_event_with(broker, VIRTIO_PERF_MAX_COUNTERS - 1);
 
-    g_assert_true(vperf_broker_unbind_counter(broker, 0, NULL));
+    vperf_broker_unbind_counter(broker, 0);
     assert_dies(unbound);
     g_assert_true(is_alive(kept));
     vperf_broker_free(broker);

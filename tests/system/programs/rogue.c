@@ -138,15 +138,6 @@ static void flood_requestq(void)
     keep_requestq_full(cycle, sizeof(cycle) / sizeof(cycle[0]));
 }
 
-static void use_up_burst(void)
-{
-    uint32_t before = bare_read_config().throttled_requests;
-
-    while (bare_read_config().throttled_requests == before) {
-        bare_request(plain_request(VIRTIO_PERF_OP_CLOSE, 0));
-    }
-}
-
 static void open_without_end(void)
 {
     Request request = open_request(VIRTIO_PERF_TYPE_HARDWARE, GUEST | SAMPLING,
@@ -174,7 +165,7 @@ static const struct Misdeed {
     void (*repeat)(void);
 } misdeeds[] = {
     { "spin", nothing, nothing },
-    { "flood-requestq", use_up_burst, flood_requestq },
+    { "flood-requestq", nothing, flood_requestq },
     { "open-without-end", nothing, open_without_end },
     { "flood-cpuq", sample_all_at_period_one, flood_cpuq },
     { "period-one", sample_all_at_period_one, take_samples },

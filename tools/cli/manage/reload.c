@@ -7,7 +7,7 @@
 #include "control/control.h"
 #include "manage.h"
 
-/* QEMU may have to wait for the broker. */
+/* The policy's file may be on a slow file system. */
 #define RELOAD_SECONDS 15
 
 static bool report(const Guest *guest)
