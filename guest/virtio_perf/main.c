@@ -185,7 +185,7 @@ static struct virtio_driver vperf_driver = {
 
 static int __init vperf_init(void)
 {
-	int err = vperf_cpus_init();
+	int err = vperf_sources_init() ?: vperf_cpus_init();
 
 	if (err)
 		goto exit_sources;

@@ -7,6 +7,7 @@ import struct
 import host_events
 import pytest
 from host_events import EXITS, HOG, POLICY, SETTLE, TRACEFS, trace
+from host_view import stalled_broker
 from perf_tool import RECORD, SYSFS, WORKLOAD, stat
 from pytest import approx
 
@@ -107,6 +108,13 @@ def test_a_trace_has_its_last_moments(guest):
     assert reads_in(text) == 800
 
 
+def test_a_tool_gets_the_last_moments_of_its_command(guest):
+    events = trace(guest, "vm_exit", f"exec {WORKLOAD} exits 320")
+    assert reads_in("\n".join(event.text for event in events)) == 320
+    guest.run(f"{RECORD} -a -e virtio_perf:vm_exit -o /tmp/p {WORKLOAD} exits 32")
+    assert reads_in(guest.run("perf script -i /tmp/p").stdout) == 32
+
+
 def test_wakeups_faults_and_other_tracepoints(guest):
     script = (
         f"sleep 0.3; {WORKLOAD} exits 160; head -c 24M /dev/zero >/dev/shm/fresh; {SETTLE};"
@@ -123,11 +131,6 @@ def test_wakeups_faults_and_other_tracepoints(guest):
     assert sum(text.startswith("kvm:kvm_mmio type=1 len=4 gpa=0x40100") for text in others) == 160
 
 
-def test_perf_records_them(guest):
-    guest.run(f"{RECORD} -a -e virtio_perf:vm_exit -o /tmp/p sh -c '{WORKLOAD} exits 32; {SETTLE}'")
-    assert reads_in(guest.run("perf script -i /tmp/p").stdout) == 32
-
-
 def test_delivery_does_not_feed_itself(host, guest):
     enable(guest)
     host.run("sleep 1")
@@ -140,11 +143,8 @@ def test_delivery_does_not_feed_itself(host, guest):
 def test_what_is_lost_is_counted(host, guest):
     lost_before = status(guest)["lost"]
     enable(guest, "vm_exit")
-    host.run(f"kill -STOP {host.broker.pid}")
-    try:
+    with stalled_broker(host):
         guest.run(f"{WORKLOAD} exits 4000")
-    finally:
-        host.run(f"kill -CONT {host.broker.pid}")
     text = guest.run(f"{SETTLE}; echo 0 >{EVENTS}/enable; cat {TRACEFS}/trace").stdout
 
     lost = sum(map(int, re.findall(r"lost=(\d+)", text)))
@@ -268,4 +268,6 @@ def test_tracing_outlives_the_device_and_the_host(guest):
     guest.wait_until(lambda: status(guest)["tracepoints"], "the driver to start it again")
     assert_exits_arrive()
     host_events.check_own_exits_are_left_out(guest)
+    assert "in use" in guest.run("rmmod virtio_perf", check=False).stderr
+    guest.run(f"echo 1 >{EVENTS}/vcpu_preempt/enable; echo 0 >{EVENTS}/vm_exit/enable")
     guest.run("rmmod virtio_perf && modprobe virtio_perf")

@@ -5,6 +5,7 @@
 
 #include <linux/perf_event.h>
 #include <linux/slab.h>
+#include <linux/tracepoint.h>
 #include <linux/version.h>
 #include <linux/virtio_config.h>
 
@@ -74,6 +75,28 @@ static inline struct pmu *vperf_task_pmu(struct task_struct *task)
 	return context ? READ_ONCE(context->pmu) : NULL;
 }
 #endif
+
+struct vperf_tracepoint_search {
+	const char *name;
+	struct tracepoint *found;
+};
+
+static inline void vperf_match_tracepoint(struct tracepoint *tracepoint, void *data)
+{
+	struct vperf_tracepoint_search *search = data;
+
+	if (!strcmp(search->name, tracepoint->name))
+		search->found = tracepoint;
+}
+
+/* Few of the kernel's tracepoints are exported. NULL if it lacks this one. */
+static inline struct tracepoint *vperf_find_tracepoint(const char *name)
+{
+	struct vperf_tracepoint_search search = { name };
+
+	for_each_kernel_tracepoint(vperf_match_tracepoint, &search);
+	return search.found;
+}
 
 #if KERNEL_VERSION(6, 16, 0) <= LINUX_VERSION_CODE
 #define VPERF_PROCESS_EXIT_PARAMETERS struct task_struct *task, bool group_dead

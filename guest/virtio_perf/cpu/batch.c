@@ -76,14 +76,6 @@ static struct hook {
 #define for_each_hook(hook) \
 	for (struct hook *hook = hooks; hook < hooks + ARRAY_SIZE(hooks); hook++)
 
-static void match_hook(struct tracepoint *tracepoint, void *unused)
-{
-	for_each_hook(hook) {
-		if (!strcmp(hook->name, tracepoint->name))
-			hook->tracepoint = tracepoint;
-	}
-}
-
 /* From a work item, as event_init() may hold locks that rank below CPU hotplug's. */
 static void update_hooks(struct work_struct *work)
 {
@@ -130,7 +122,8 @@ void vperf_batch_init(void)
 {
 	unsigned int cpu;
 
-	for_each_kernel_tracepoint(match_hook, NULL);
+	for_each_hook(hook)
+		hook->tracepoint = vperf_find_tracepoint(hook->name);
 	for_each_possible_cpu(cpu)
 		timer_setup(&per_cpu(vperf_cpus, cpu).batch_timer, on_tick,
 			    TIMER_PINNED | TIMER_DEFERRABLE);

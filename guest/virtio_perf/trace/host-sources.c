@@ -135,8 +135,23 @@ u64 vperf_sources_lost(void)
 	return list_sources(&list) ? 0 : le64_to_cpu(list.trace_list.lost);
 }
 
+/* The device queues all its records before it lists the sources. */
+static void fetch_records(void)
+{
+	struct virtio_perf_response list;
+
+	if (!list_sources(&list))
+		vperf_transport_drain_eventqs();
+}
+
+int vperf_sources_init(void)
+{
+	return vperf_exit_hook_register(fetch_records);
+}
+
 void vperf_sources_exit(void)
 {
+	vperf_exit_hook_unregister();
 	cancel_delayed_work_sync(&notice_work);
 }
 
@@ -150,6 +165,9 @@ static int enable_event(unsigned int event)
 	if (running & sources_of(BIT_ULL(event))) {
 		enabled |= BIT_ULL(event);
 		err = 0;
+		/* Preemptions arrive at once. */
+		if (event != VIRTIO_PERF_TRACE_PREEMPT)
+			vperf_exit_hook_set_tool(event, task_tgid_nr(current));
 	}
 	mutex_unlock(&sources_lock);
 	return err;
@@ -162,6 +180,7 @@ static void disable_event(unsigned int event)
 
 	mutex_lock(&sources_lock);
 	enabled &= ~BIT_ULL(event);
+	vperf_exit_hook_set_tool(event, 0);
 	ending = running & sources_of(BIT_ULL(event));
 	for (u64 left = ending; left; left &= left - 1)
 		request(VIRTIO_PERF_OP_TRACE_STOP, __ffs64(left), &response);

@@ -17,6 +17,12 @@ struct vperf_source {
 	char description[VIRTIO_PERF_REASON_SIZE];
 };
 
+/* exit-hook.c; these may sleep. */
+int vperf_exit_hook_register(void (*function)(void));
+void vperf_exit_hook_unregister(void);
+/* The function runs in each child of that process, as it exits. 0 is no process. */
+void vperf_exit_hook_set_tool(unsigned int event, pid_t tool);
+
 /* The tracing core calls these for an event's first user, and after its last. */
 int vperf_preempt_enable(void);
 void vperf_preempt_disable(void);

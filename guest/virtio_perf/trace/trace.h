@@ -7,6 +7,7 @@
 
 /* These may sleep. */
 
+int vperf_sources_init(void);
 /* Starts what the enabled events need and the device is not running. */
 void vperf_sources_recheck(void);
 u64 vperf_sources_lost(void);
