@@ -74,6 +74,8 @@ def test_each_gets_its_own_nmis(guest):
 
 
 def test_the_host_sees_both(emulated_host, guest, tmp_path):
+    # Reading programs from disk takes time in which neither vCPU runs.
+    emulated_host.run(f"in-guest {guest.name} {on_each('loop 1', 'loop 1')}")
     command = ["--", "sh", "-c", f"in-guest {guest.name} {LOOPS}"]
     row = monitoring.stat(emulated_host, "-e", "instructions:u", *command)["guests"][guest.name]
     assert row["counts"]["instructions:u"] == approx(sum(LENGTHS), rel=0.02)

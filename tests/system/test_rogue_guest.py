@@ -11,7 +11,7 @@ import struct
 from collections import Counter, defaultdict
 
 import pytest
-from host_events import HOG, TRACEFS
+from host_events import HOG, POLICY, TRACEFS
 from host_view import MAX_SAMPLE_RATE, broker_pids, heap_kib, perf_descriptors, perf_rings
 from perf_tool import WORKLOAD, stat
 
@@ -55,7 +55,7 @@ def rogue(host):
 
 @pytest.fixture(scope="module")
 def neighbour(host):
-    return start_tenant(host, "neighbour", pmu="none")
+    return start_tenant(host, "neighbour", policy=POLICY)
 
 
 def use_preset(guest, preset):
@@ -144,37 +144,39 @@ def test_it_stays_inside_its_limits(host, rogue, neighbour, spinning, misdeed):
     assert seen["neighbour"] >= spinning["neighbour"] - 0.01
 
 
-def share_from_the_start(host, rogue, neighbour, command):
-    """The neighbour's share of the CPU while the command runs. Both guests are busy throughout."""
+def share_beside(host, bystander, guest, command):
+    """The bystander's share of the CPU during a command. Both guests are busy throughout."""
 
     def used():
-        script = "read -r _ used </sys/fs/cgroup/neighbour/cpu.stat; echo $EPOCHREALTIME $used"
+        stat = f"/sys/fs/cgroup/{bystander.name}/cpu.stat"
+        script = f"read -r _ used <{stat}; echo $EPOCHREALTIME $used"
         now, microseconds = host.run(script).stdout.split()
         return float(now), int(microseconds) / 1e6
 
-    with neighbour.start(HOG), rogue.start(f"chrt --idle 0 sh -c '{HOG}'"):
+    with bystander.start(HOG), guest.start(f"chrt --idle 0 sh -c '{HOG}'"):
         start, before = used()
-        rogue.run(command)
+        guest.run(command)
         end, after = used()
     print(f"\n{command}: {(after - before) / (end - start):.1%} of {end - start:.2f} s")
     return (after - before) / (end - start)
 
 
 def test_the_guest_pays_for_the_brokers_work(host, rogue, neighbour):
-    use_preset(rogue, "developer")
+    use_preset(rogue, "default")
     # This lets the rate of requests save up a whole burst.
     host.run("sleep 1.5")
-    fair = share_from_the_start(host, rogue, neighbour, f"timeout 0.4 {ROGUE} spin || true")
-    flood = f"timeout 0.4 {ROGUE} flood-requestq || true"
-    assert share_from_the_start(host, rogue, neighbour, flood) >= fair - 0.01
+    fair, flooded = (
+        share_beside(host, neighbour, rogue, f"timeout 0.4 {ROGUE} {misdeed} || true")
+        for misdeed in ("spin", "flood-requestq")
+    )
+    assert flooded >= fair - 0.01
 
-    rogue.run(f"modprobe virtio_perf; echo 1 >{TRACEFS}/events/virtio_perf/enable")
-    try:
-        tracing = share_from_the_start(host, rogue, neighbour, f"{WORKLOAD} exits 16000")
-        assert rogue.qmp("query-virtio-perf")["host-trace"]["records"] > 16000
-    finally:
-        rogue.run(f"echo 0 >{TRACEFS}/events/virtio_perf/enable; rmmod virtio_perf")
-    assert tracing >= fair - 0.01
+    # Only the neighbour has the real driver.
+    neighbour.run(f"echo 1 >{TRACEFS}/events/virtio_perf/enable")
+    traced = share_beside(host, rogue, neighbour, f"{WORKLOAD} exits 16000")
+    neighbour.run(f"echo 0 >{TRACEFS}/events/virtio_perf/enable")
+    assert neighbour.qmp("query-virtio-perf")["host-trace"]["records"] > 16000
+    assert traced >= fair - 0.01
 
 
 def parse_transcript(data):
