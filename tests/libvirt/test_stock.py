@@ -80,10 +80,12 @@ def test_kvms_pmu_is_off_unless_it_is_kept(web, pmu):
     assert web.definition() == before
 
 
-def test_secrets_stay(web):
+def test_secrets_stay_and_are_not_printed(web):
     web.define(SECRET, more=ADMINS_OWN)
     assert "hunter2" not in web.virsh("dumpxml").stdout
     for action in ("enable", "disable"):
+        shown = edit(web, action, "--dry-run").stdout
+        assert "/cd.iso" in shown and "hunter2" not in shown
         edit(web, action)
         assert "hunter2" in web.definition()
 

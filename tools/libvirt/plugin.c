@@ -98,8 +98,10 @@ static bool enable(DomainXml *xml, const LibvirtEdit *edit, bool local,
                       check_emulator(emulator, error));
 }
 
-static DomainXml *fetch_definition(virDomain *domain, GError **error)
+static DomainXml *fetch_definition(virDomain *domain, bool with_secrets,
+                                   GError **error)
 {
+    unsigned secure = with_secrets ? VIR_DOMAIN_XML_SECURE : 0;
     g_autofree char *text = NULL;
 
     if (!virDomainIsPersistent(domain)) {
@@ -107,9 +109,7 @@ static DomainXml *fetch_definition(virDomain *domain, GError **error)
                   "give it one with \"virsh define\"");
         return NULL;
     }
-    /* Without the secure part, defining it again would drop its passwords. */
-    text = virDomainGetXMLDesc(domain, VIR_DOMAIN_XML_INACTIVE |
-                                       VIR_DOMAIN_XML_SECURE);
+    text = virDomainGetXMLDesc(domain, VIR_DOMAIN_XML_INACTIVE | secure);
     if (!text) {
         libvirt_failed(error, "read its definition");
         return NULL;
@@ -138,7 +138,8 @@ bool libvirt_edit_domain(const LibvirtEdit *edit, LibvirtResult *result,
         return libvirt_failed(error, "connect to libvirt");
     }
     domain = find_domain(connection, edit->domain, error);
-    xml = domain ? fetch_definition(domain, error) : NULL;
+    /* A new definition must keep the passwords, but a dry run is printed. */
+    xml = domain ? fetch_definition(domain, !edit->dry_run, error) : NULL;
     if (!xml) {
         return false;
     }

@@ -18,7 +18,7 @@ static const GOptionEntry connect_option = {
 };
 static const GOptionEntry dry_run_option = {
     "dry-run", 'n', 0, G_OPTION_ARG_NONE, &dry_run,
-    "Print the new XML, and change nothing"
+    "Print the new XML without its passwords, and change nothing"
 };
 
 /* The program's run path leads to the plugin. */
