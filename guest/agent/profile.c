@@ -104,9 +104,19 @@ static unsigned resolve_from(Profiler *profiler, const RingSample *sample,
                          MIN(length - start, room), symbols);
 }
 
+static unsigned count_kernel_frames(Symbol *const *symbols, unsigned count)
+{
+    unsigned frames = 0;
+
+    while (frames < count && symbols[frames]->in_kernel) {
+        frames++;
+    }
+    return frames;
+}
+
 static bool has_switched(Symbol *const *symbols, unsigned count)
 {
-    for (unsigned i = 0; i < count && symbols[i]->in_kernel; i++) {
+    for (unsigned i = 0; i < count; i++) {
         if (g_str_has_prefix(symbols[i]->name, SWITCH_FUNCTION)) {
             return true;
         }
@@ -116,8 +126,8 @@ static bool has_switched(Symbol *const *symbols, unsigned count)
 
 /*
  * If the vCPU had interrupts off, the chain is from where it turned them on.
- * The function that did so is no caller, and those in between are not known:
- * one frame stands for them all.
+ * The kernel's stack may have changed by then, so one frame stands for all of
+ * it. The task's user stack has not, since user code runs with interrupts on.
  */
 static void find_late_stack(Profiler *profiler, const RingSample *sample,
                             const HostSampleEvent *event, Stack *stack)
@@ -126,15 +136,15 @@ static void find_late_stack(Profiler *profiler, const RingSample *sample,
     uint64_t ip = event->ip;
     unsigned count = resolve_from(profiler, sample, event->interrupted, callers,
                                   G_N_ELEMENTS(stack->symbols) - 2);
+    unsigned stale = count_kernel_frames(callers, count);
 
-    stack->is_of_task = event->interrupted && !has_switched(callers, count);
+    stack->is_of_task = event->interrupted && !has_switched(callers, stale);
     stack->depth = tasks_resolve(profiler->tasks,
                                  stack->is_of_task ? sample->pid : 0, &ip, 1,
                                  stack->symbols);
     if (stack->depth && count && stack->is_of_task && is_kernel_address(ip)) {
-        if (callers[0]->in_kernel) {
-            memmove(callers, callers + 1, --count * sizeof(*callers));
-        }
+        count -= stale;
+        memmove(callers, callers + stale, count * sizeof(*callers));
         stack->symbols[1] = &profiler->masked;
         stack->depth = 2 + count;
     }

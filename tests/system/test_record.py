@@ -22,6 +22,7 @@ LOADS = {"first": 2e9, "second": 1.2e9, PASSIVE: 0.8e9}
 # A cycle is an instruction, and the CPU runs 1e9 of them a second.
 PERIOD = 1e9 / 997
 NAMES, STACKS = 16, 17
+MASKED = re.escape("[interrupts off]_[k]")
 
 
 @pytest.fixture(scope="module")
@@ -103,9 +104,14 @@ def test_samples_say_where_they_were(loads, platform):
 
 def test_one_stack_from_main_into_qemu(upheaval):
     in_qemu = rf"{re.escape(EXIT)};.*;kvm_cpu_exec_\[hu\];.*pci_host_config_read_common_\[hu\]"
-    joined = rf"^first;virtio-perf-wor;.*;main;.*;pci_read_config_\[k\];.*{in_qemu}"
+    joined = rf"^first;virtio-perf-wor;.*;main;.*;{MASKED};pci_\w+_\[k\];{in_qemu}"
     assert upheaval.count(joined) >= 10
     assert upheaval.count(joined) >= 0.95 * upheaval.count(f"^first;.*{in_qemu}")
+
+
+def test_code_with_interrupts_off_gets_no_kernel_callers(upheaval):
+    assert upheaval.count(MASKED) >= 10
+    assert not upheaval.count(rf"_\[k\];.*{MASKED}")
 
 
 def test_kernels_with_the_same_addresses(vms, upheaval):
