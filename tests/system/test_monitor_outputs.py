@@ -7,6 +7,7 @@ import json
 import re
 import signal
 
+import pytest
 from monitoring import (
     SIMULATED,
     STAND_INS,
@@ -189,6 +190,41 @@ def test_export(emulated_host):
     assert values(second, "event_supported", event="LLC-loads") == [0]
     assert values(second, "events_total", event="LLC-loads") == []
     assert values(second, "events_total", event="cycles", guest="busy") == [0]
+
+
+@pytest.mark.parametrize("address", ["127.0.0.1", "[::]"])
+def test_export_refuses_guests(emulated_host, address):
+    def status(client, holder, user=None):
+        """The holder inherits the connection, and so looks as if it had made it."""
+        script = f"""
+            exec 3<>/dev/tcp/{client}/9474
+            coproc {{ exec {holder}; }}
+            trap "kill $! 2>/dev/null; wait" EXIT
+            read -u $COPROC
+            printf 'GET /metrics HTTP/1.0\\r\\n\\r\\n' >&3
+            cat <&3
+        """
+        answer = emulated_host.run(["bash", "-c", script], user=user).stdout
+        code = int(answer.split()[1])
+        assert ("virtio_perf_" in answer) == (code == 200)
+        return code
+
+    emulated_host.run("cp /usr/bin/dash /tmp/passt")
+    waiting = "-c 'echo; read line'"
+    clients = ["127.0.0.1", "::ffff:127.0.0.1", *(["::1"] if address == "[::]" else [])]
+    with (
+        simulated(emulated_host, ["-name", "of-root"]),
+        emulated_host.start([SIMULATED], user="user") as qemu,
+        emulated_host.start(["virtio-perf", "export", f"--listen={address}:9474"]) as export,
+    ):
+        qemu.wait_for_output("ready")
+        export.wait_for_output("serving")
+        for client in clients:
+            assert status(client, f"sh {waiting}") == 200
+            assert status(client, SIMULATED) == 403
+        assert status("127.0.0.1", f"sh {waiting}", "other") == 200
+        assert status("127.0.0.1", f"sh {waiting}", "user") == 403
+        assert status("127.0.0.1", f"/tmp/passt {waiting}", "other") == 403
 
 
 def test_refusals_and_endings(emulated_host):

@@ -124,6 +124,12 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Vms, vms_free)
  */
 void vms_refresh(Vms *vms);
 
+/*
+ * Whether a QEMU or a passt holds the socket, or its owner is a user other than
+ * root who runs a QEMU, since any helper of that QEMU could have opened it.
+ */
+bool vms_own_socket(const Vms *vms, uid_t owner, ino_t inode);
+
 /* NULL if the array has no such thread. */
 const VmThread *vm_find_thread(const GArray *threads, pid_t tid);
 

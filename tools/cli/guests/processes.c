@@ -22,6 +22,7 @@ typedef struct Process {
     ino_t inode;            /* differs once the pid is reused */
     unsigned listed;        /* the last refresh that saw it */
     bool kernel_thread;
+    bool is_passt;          /* it makes connections for a guest */
     /* The rest is a QEMU's. */
     Vm *vm;
     int directory;
@@ -172,6 +173,7 @@ static void examine(Vms *vms, Process *process, const char *entry, pid_t pid)
     }
     path[size] = '\0';
     program = strrchr(path, '/') ?: "";
+    process->is_passt = g_str_has_prefix(program, "/passt");
     if (g_str_has_prefix(program, "/qemu-system-") ||
         g_str_has_prefix(program, "/qemu-kvm")) {
         add_vm(vms, process, entry, pid);
@@ -286,6 +288,51 @@ void vms_refresh(Vms *vms)
                                                 GINT_TO_POINTER(vm->pid)), now);
     }
     vms->workers_changed = false;
+}
+
+static bool holds_socket(const char *process, ino_t inode)
+{
+    g_autofree char *path = g_strconcat(process, "/fd", NULL);
+    g_autofree char *wanted = g_strdup_printf("socket:[%ju]", (uintmax_t)inode);
+    g_autoptr(GDir) descriptors = g_dir_open(path, 0, NULL);
+    const char *name;
+
+    while (descriptors && (name = g_dir_read_name(descriptors))) {
+        g_autofree char *link = g_build_filename(path, name, NULL);
+        g_autofree char *target = g_file_read_link(link, NULL);
+
+        if (!g_strcmp0(target, wanted)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool owns_socket(const Process *process, pid_t pid, uid_t owner,
+                        ino_t inode)
+{
+    g_autofree char *path = g_strdup_printf("/proc/%d", pid);
+    struct stat status;
+
+    /* A QEMU may have changed its user since it was found. */
+    return !stat(path, &status) && status.st_uid == owner &&
+           ((process->vm && owner) || holds_socket(path, inode));
+}
+
+bool vms_own_socket(const Vms *vms, uid_t owner, ino_t inode)
+{
+    GHashTableIter iter;
+    Process *process;
+    void *pid;
+
+    g_hash_table_iter_init(&iter, vms->processes);
+    while (g_hash_table_iter_next(&iter, &pid, (void **)&process)) {
+        if ((process->vm || process->is_passt) &&
+            owns_socket(process, GPOINTER_TO_INT(pid), owner, inode)) {
+            return true;
+        }
+    }
+    return false;
 }
 
 bool vms_check_wanted(const Vms *vms, char *const *wanted)

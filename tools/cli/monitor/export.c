@@ -10,6 +10,7 @@
 #include "../common/common.h"
 #include "metrics.h"
 #include "monitor.h"
+#include "peer.h"
 #include "watcher.h"
 
 #define LOOPBACK "127.0.0.1"
@@ -60,6 +61,14 @@ static enum MHD_Result reply(struct MHD_Connection *connection, unsigned status,
     return result;
 }
 
+static int socket_of(struct MHD_Connection *connection)
+{
+    const union MHD_ConnectionInfo *info =
+        MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD);
+
+    return info->connect_fd;
+}
+
 /*
  * So that stalled clients cannot keep a scraper out, the one that has been idle
  * longest makes room. The server closes it in its next run.
@@ -76,9 +85,7 @@ static void track_connection(void *opaque, struct MHD_Connection *connection,
     }
     g_queue_push_tail(connections, connection);
     if (connections->length > MAX_CONNECTIONS) {
-        shutdown(MHD_get_connection_info(
-                     g_queue_pop_head(connections),
-                     MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd, SHUT_RDWR);
+        shutdown(socket_of(g_queue_pop_head(connections)), SHUT_RDWR);
     }
 }
 
@@ -103,7 +110,15 @@ static enum MHD_Result serve(void *opaque, struct MHD_Connection *connection,
         return reply(connection, MHD_HTTP_NOT_FOUND,
                      "The metrics are at " METRICS_PATH ".\n");
     }
+    /* This comes first, so that a QEMU that has just started is known. */
     report = update(exporter);
+    if (peer_may_be_guest(socket_of(connection),
+                          monitor_vms(exporter->monitor))) {
+        return reply(connection, MHD_HTTP_FORBIDDEN,
+                     "This connection may come from a guest, and guests must "
+                     "not see each other's metrics. Connect as root, or as a "
+                     "user who runs no VM.\n");
+    }
     text = metrics_format(exporter->metrics, report);
     return reply(connection, MHD_HTTP_OK, text->str);
 }

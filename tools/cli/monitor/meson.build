@@ -11,6 +11,7 @@ monitor_sources = [
     'export.c',
     'json.c',
     'metrics.c',
+    'peer.c',
     'programs.c',
     'stat.c',
     'table.c',

@@ -3,7 +3,6 @@
 #include <glib-unix.h>
 
 #include "../common/common.h"
-#include "../guests/guests.h"
 #include "base/base.h"
 #include "counters.h"
 #include "programs.h"
@@ -271,6 +270,11 @@ int monitor_run(Monitor *monitor, char **command)
 void monitor_quit(Monitor *monitor)
 {
     g_main_loop_quit(monitor->loop);
+}
+
+const Vms *monitor_vms(const Monitor *monitor)
+{
+    return monitor->vms;
 }
 
 void monitor_follow(Monitor *monitor)

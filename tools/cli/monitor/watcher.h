@@ -3,6 +3,7 @@
 #ifndef VPERF_WATCHER_H
 #define VPERF_WATCHER_H
 
+#include "../guests/guests.h"
 #include "report.h"
 
 typedef struct MonitorOptions {
@@ -42,6 +43,9 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Monitor, monitor_free)
  */
 int monitor_run(Monitor *monitor, char **command);
 void monitor_quit(Monitor *monitor);
+
+/* All of the host's, also those that the user did not ask for. */
+const Vms *monitor_vms(const Monitor *monitor);
 
 /* Looks for guests that have started or ended. */
 void monitor_follow(Monitor *monitor);
