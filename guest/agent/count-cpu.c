@@ -63,6 +63,7 @@ struct CountCpu {
     unsigned group_count;
     unsigned turn;
     bool enabled;
+    uint64_t time_enabled;      /* of fd, as count_cpu_has_stopped() saw it */
     /* The last switch: its number and time, and who had run for how long. */
     uint64_t switches;
     uint64_t time;
@@ -86,6 +87,7 @@ static bool open_switches(CountCpu *cpu)
         .sample_period = 1,
         .sample_type = PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_TID |
                        PERF_SAMPLE_TIME | PERF_SAMPLE_RAW,
+        .read_format = PERF_FORMAT_TOTAL_TIME_ENABLED,
     }, -1);
     if (cpu->fd < 0 || ioctl(cpu->fd, PERF_EVENT_IOC_ID, &cpu->id)) {
         return false;
@@ -177,6 +179,9 @@ void count_cpu_free(void *opaque)
 {
     CountCpu *cpu = opaque;
 
+    if (!cpu) {
+        return;
+    }
     for (unsigned i = 0; i < cpu->group_count; i++) {
         Group *group = &cpu->groups[i];
 
@@ -195,6 +200,20 @@ void count_cpu_free(void *opaque)
 int count_cpu_fd(const CountCpu *cpu)
 {
     return cpu->fd;
+}
+
+bool count_cpu_has_stopped(CountCpu *cpu)
+{
+    uint64_t before = cpu->time_enabled;
+    struct {
+        uint64_t count;
+        uint64_t enabled;
+    } now;
+
+    if (read(cpu->fd, &now, sizeof(now)) > 0) {
+        cpu->time_enabled = now.enabled;
+    }
+    return cpu->time_enabled == before;
 }
 
 static void take_switch(CountCpu *cpu, Record *record)

@@ -14,8 +14,9 @@
 typedef struct Count {
     CountPlan plan;
     int period_ms;
+    /* Both go by CPU number. An offline CPU has NULL and the descriptor -1. */
     GPtrArray *cpus;
-    GArray *fds;
+    struct pollfd *fds;
     /* The next report. */
     int64_t since;
     VPerfCountReport report;
@@ -143,20 +144,27 @@ static VPerfCountProgram *find_program(void *opaque, pid_t pid, pid_t tid,
     return program;
 }
 
-static bool open_cpus(Count *count, GError **error)
+/* Opens events on each online CPU that has none, or only stopped ones. */
+static bool follow_cpus(Count *count, GError **error)
 {
-    for (int number = 0; number < rings_possible_cpus(); number++) {
-        CountCpu *cpu = count_cpu_new(&count->plan, number);
+    for (unsigned number = 0; number < count->cpus->len; number++) {
+        CountCpu *cpu = count->cpus->pdata[number];
 
-        if (cpu) {
-            struct pollfd fd = { count_cpu_fd(cpu), POLLIN };
-
-            g_ptr_array_add(count->cpus, cpu);
-            g_array_append_val(count->fds, fd);
-        } else if (errno != ENODEV) {
-            return vperf_fail_plain(error, "cannot count on the guest's CPU "
-                                    "%d: %s", number, g_strerror(errno));
+        if (cpu && !count_cpu_has_stopped(cpu)) {
+            continue;
         }
+        if (cpu) {
+            count_cpu_drain(cpu);
+            count_cpu_free(cpu);
+        }
+        cpu = count->cpus->pdata[number] = count_cpu_new(&count->plan, number);
+        if (!cpu && errno != ENODEV) {
+            return vperf_fail_plain(error, "cannot count on the guest's CPU "
+                                    "%u: %s", number, g_strerror(errno));
+        }
+        count->fds[number] = (struct pollfd) {
+            cpu ? count_cpu_fd(cpu) : -1, POLLIN
+        };
     }
     return true;
 }
@@ -167,7 +175,9 @@ static void visit_cpus(Count *count)
     bool restore = !sched_getaffinity(0, sizeof(allowed), &allowed);
 
     for (unsigned i = 0; i < count->cpus->len; i++) {
-        count_cpu_visit(count->cpus->pdata[i]);
+        if (count->cpus->pdata[i]) {
+            count_cpu_visit(count->cpus->pdata[i]);
+        }
     }
     if (restore) {
         sched_setaffinity(0, sizeof(allowed), &allowed);
@@ -180,6 +190,9 @@ static bool send_report(Count *count, AgentSession *session, GError **error)
     int64_t now;
     size_t programs;
 
+    if (!follow_cpus(count, error)) {
+        return false;
+    }
     visit_cpus(count);
     now = g_get_monotonic_time();
     programs = is_first ? 0 : g_hash_table_size(count->by_name);
@@ -202,15 +215,13 @@ static int milliseconds_left(const Count *count)
 
 static bool serve(Count *count, AgentSession *session, GError **error)
 {
-    struct pollfd *fds = (struct pollfd *)count->fds->data;
-
     if (!agent_accept(session, error) || !send_report(count, session, error)) {
         return false;
     }
-    while (agent_wait(session, fds, count->fds->len,
+    while (agent_wait(session, count->fds, count->cpus->len,
                       milliseconds_left(count))) {
-        for (unsigned i = 0; i < count->fds->len; i++) {
-            if (fds[i].revents) {
+        for (unsigned i = 0; i < count->cpus->len; i++) {
+            if (count->fds[i].revents) {
                 count_cpu_drain(count->cpus->pdata[i]);
             }
         }
@@ -225,11 +236,13 @@ static bool run(AgentSession *session, GError **error)
 {
     g_autofree Count *count = g_new0(Count, 1);
     g_autoptr(GPtrArray) cpus = g_ptr_array_new_with_free_func(count_cpu_free);
-    g_autoptr(GArray) fds = g_array_new(false, false, sizeof(struct pollfd));
+    int possible = rings_possible_cpus();
+    g_autofree struct pollfd *fds = g_new0(struct pollfd, possible);
     g_autoptr(GHashTable) by_name =
         g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     g_autoptr(GHashTable) by_pid = g_hash_table_new(NULL, NULL);
 
+    g_ptr_array_set_size(cpus, possible);
     count->plan.find_program = find_program;
     count->plan.opaque = count;
     count->cpus = cpus;
@@ -237,7 +250,7 @@ static bool run(AgentSession *session, GError **error)
     count->by_name = by_name;
     count->by_pid = by_pid;
     return parse_request(count, session->request, error) &&
-           find_tracepoint(&count->plan, error) && open_cpus(count, error) &&
+           find_tracepoint(&count->plan, error) && follow_cpus(count, error) &&
            serve(count, session, error);
 }
 

@@ -32,6 +32,12 @@ void count_cpu_free(void *cpu);
 /* It is readable when count_cpu_drain() is due. */
 int count_cpu_fd(const CountCpu *cpu);
 
+/*
+ * Whether its events have stood still since the last call. Linux stops them for
+ * good when the CPU goes offline, even if it comes back.
+ */
+bool count_cpu_has_stopped(CountCpu *cpu);
+
 /* Charges the programs that have left the CPU. */
 void count_cpu_drain(CountCpu *cpu);
 

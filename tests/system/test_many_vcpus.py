@@ -3,6 +3,7 @@
 
 from collections import Counter
 
+import monitoring
 import pytest
 from perf_tool import WORKLOAD, record, stat, values
 from pytest import approx
@@ -17,7 +18,7 @@ def guest(shared_machines, platform, request):
     host = shared_machines.host(platform)
     pmu = request.config.getoption("--guest-pmu")
     # vCPUs that wait for each other on one host CPU would make the boot take minutes.
-    with host.start_guest(pmu=pmu, smp=5, kernel_args=["maxcpus=1"]) as started:
+    with host.start_guest(pmu=pmu, smp=5, agent=True, kernel_args=["maxcpus=1"]) as started:
         started.run(f"chcpu --enable {','.join(map(str, ONLINE[1:]))}")
         yield started
 
@@ -62,3 +63,17 @@ def test_samples_land_on_their_cpu_and_task(guest):
     staying = {sample.pid for sample in samples if sample.function == "loop"}
     assert len(hopping) == len(staying) == 1
     assert hopping != staying
+
+
+def test_programs_are_counted_on_cpus_that_come_online(emulated_host, guest):
+    """CPU 1 has never been online, and CPU 4 goes away and comes back."""
+    guest.run(f"cp $(which {WORKLOAD}) /tmp/on1; cp /tmp/on1 /tmp/on4")
+    script = "chcpu --disable 4; chcpu --enable 1,4; sleep 0.6; "
+    script += "taskset -c 1 /tmp/on1 loop 2e7; taskset -c 4 /tmp/on4 loop 2e7"
+    options = ["--by=program", "-e", "instructions:u", guest.name]
+    command = ["in-guest", guest.name, "sh", "-c", f"({script}) >/dev/null"]
+    report = monitoring.stat(emulated_host, *options, "--", *command)
+    guest.run("chcpu --disable 1")
+    programs = report["guests"][guest.name]["programs"]
+    counts = {program["name"]: program["counts"]["instructions:u"] for program in programs}
+    assert [counts.get("on1"), counts.get("on4")] == approx([2e7, 2e7], rel=0.05)
