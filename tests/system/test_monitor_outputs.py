@@ -157,8 +157,9 @@ def test_export(emulated_host):
         return [value for _, labels, value in matching if wanted.items() <= labels.items()]
 
     busy = ["-name", "busy", "-vcpu-load", "1000", "-period", "10000"]
+    no_vcpus = ["-name", "soft", "-smp", "0"]
     with (
-        simulated(emulated_host, busy, ["-name", "a;b"], *HOSTILE) as qemus,
+        simulated(emulated_host, busy, ["-name", "a;b"], no_vcpus, *HOSTILE) as qemus,
         emulated_host.start(["virtio-perf", "export"]) as export,
     ):
         export.wait_for_output("serving http://127.0.0.1:9473/metrics")
@@ -187,6 +188,8 @@ def test_export(emulated_host):
         for each in (first, second)
     )
     assert after - before >= 0.009
+    modes = {labels.get("mode") for _, labels, _ in second if labels.get("guest") == "soft"}
+    assert modes == {None, "unknown", "vhost"}
     assert values(second, "event_supported", event="LLC-loads") == [0]
     assert values(second, "events_total", event="LLC-loads") == []
     assert values(second, "events_total", event="cycles", guest="busy") == [0]

@@ -91,6 +91,27 @@ static void test_scaling(void)
                     STATE_NOT_COUNTED);
 }
 
+static void test_unknown_vcpus(void)
+{
+    Events events = { .only_listed = true };
+    g_autoptr(Report) report = report_new(&events);
+    g_autoptr(GPtrArray) columns = columns_new(report);
+    const Column *cpu = find_column(columns, "cpu_percent");
+    const Column *io = find_column(columns, "io_percent");
+    Row *row = add_guest(report, "a", 0);
+    Identity *guest = (Identity *)row->guest;
+
+    guest->kvm = false;
+    row->used.time[TALLY_IO] = 90 * PERCENT;
+    g_assert_cmpint(column_value(io, report, row).state, ==,
+                    STATE_NOT_SUPPORTED);
+    g_assert_cmpfloat_with_epsilon(column_value(cpu, report, row).number, 90,
+                                   0.01);
+    guest->vcpus = 1;
+    g_assert_cmpfloat_with_epsilon(column_value(io, report, row).number, 90,
+                                   0.01);
+}
+
 static void add_wait(Row *victim, const Row *culprit, unsigned percent)
 {
     Cause cause = { CAUSE_GUEST, culprit, .time = percent * PERCENT };
@@ -132,6 +153,7 @@ int main(int argc, char **argv)
     g_test_add_func("/monitor/defaults", test_defaults);
     g_test_add_func("/monitor/choices", test_choices);
     g_test_add_func("/monitor/scaling", test_scaling);
+    g_test_add_func("/monitor/unknown-vcpus", test_unknown_vcpus);
     g_test_add_func("/monitor/hog", test_hog);
     return g_test_run();
 }

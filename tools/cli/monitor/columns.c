@@ -87,6 +87,13 @@ static bool needs_kvm(const Column *column)
            (column->formula == FORMULA_PLACE && column->first <= TALLY_VCPU);
 }
 
+/* Where no vCPU thread is known, the vCPUs are among the other threads. */
+static bool needs_vcpus(const Column *column)
+{
+    return column->formula == FORMULA_WAIT ||
+           (column->formula == FORMULA_PLACE && column->first == TALLY_IO);
+}
+
 static void column_free(void *opaque)
 {
     Column *column = opaque;
@@ -270,7 +277,7 @@ Value column_value(const Column *column, const Report *report, const Row *row)
         return (Value) { STATE_UNDEFINED };
     }
     if (column->refusal || (needs_kvm(column) && !row->guest->kvm) ||
-        (column->formula == FORMULA_WAIT && !row->guest->vcpus)) {
+        (needs_vcpus(column) && !row->guest->vcpus)) {
         return (Value) { STATE_NOT_SUPPORTED };
     }
     switch (column->formula) {

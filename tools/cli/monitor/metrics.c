@@ -173,10 +173,11 @@ static void append_vcpus(const Series *series)
 static void append_time(const Series *series)
 {
     bool split = has_kvm_figures(series);
+    bool has_vcpus = series->guest->vcpus;
     const char *const modes[TALLY_PLACES] = {
         [TALLY_GUEST_MODE] = split ? "guest" : NULL,
-        [TALLY_VCPU] = split ? "hypervisor" : "vcpu",
-        [TALLY_IO] = "io",
+        [TALLY_VCPU] = split ? "hypervisor" : has_vcpus ? "vcpu" : NULL,
+        [TALLY_IO] = has_vcpus ? "io" : "unknown",
         [TALLY_VHOST] = "vhost",
     };
 
