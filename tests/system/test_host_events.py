@@ -123,12 +123,19 @@ def test_wakeups_faults_and_other_tracepoints(guest):
     events = trace(guest, "vcpu_wakeup host_page_fault host_event", script)
     halts = [it.number("halted") for it in events if it.name == "vcpu_wakeup"]
     assert 0.15e9 < sum(halts) < 1e9
+    assert {it.number("slept") for it in events if it.name == "vcpu_wakeup"} - {0} == {1}
 
     faults = [it.field("ip") for it in events if it.name == "host_page_fault"]
     assert faults and not any(READER in place for place in faults)
 
     others = [it.text for it in events if it.name == "host_event"]
     assert sum(text.startswith("kvm:kvm_mmio type=1 len=4 gpa=0x40100") for text in others) == 160
+
+
+def test_a_withheld_sleep_is_unknown(host, guest):
+    set_policy(host, guest, "[tracepoint kvm:kvm_vcpu_wakeup]\nfields = ns\n")
+    events = trace(guest, "vcpu_wakeup", f"sleep 0.1; {SETTLE}")
+    assert {it.number("slept") for it in events} == {-1}
 
 
 def test_delivery_does_not_feed_itself(host, guest):

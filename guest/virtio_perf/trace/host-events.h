@@ -45,8 +45,9 @@ TRACE_EVENT_FN(vcpu_preempt,
 	vperf_preempt_enable, vperf_preempt_disable
 );
 
+/* @slept is -1 if the host does not say. */
 TRACE_EVENT_FN(vcpu_wakeup,
-	TP_PROTO(const struct vperf_moment *moment, u64 halted, bool slept),
+	TP_PROTO(const struct vperf_moment *moment, u64 halted, int slept),
 	TP_ARGS(moment, halted, slept),
 
 	TP_STRUCT__entry(
@@ -54,7 +55,7 @@ TRACE_EVENT_FN(vcpu_wakeup,
 		__field(u64, time)
 		__field(u64, age)
 		__field(u32, lost)
-		__field(bool, slept)
+		__field(int, slept)
 	),
 
 	TP_fast_assign(

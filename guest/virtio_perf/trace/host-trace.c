@@ -61,6 +61,14 @@ static void emit_other(const struct virtio_perf_trace *record, const char *descr
 	trace_host_event(moment, name, text);
 }
 
+/* If the policy withholds this value, the record ends before it. */
+static int slept_or_unknown(const struct virtio_perf_trace *record)
+{
+	if (le16_to_cpu(record->size) < offsetofend(struct virtio_perf_trace, wakeup.slept))
+		return -1;
+	return !!record->wakeup.slept;
+}
+
 static void emit(struct virtio_perf_trace *record, const struct vperf_source *source,
 		 const struct vperf_moment *moment)
 {
@@ -70,7 +78,7 @@ static void emit(struct virtio_perf_trace *record, const struct vperf_source *so
 		break;
 	case VIRTIO_PERF_TRACE_WAKEUP:
 		trace_vcpu_wakeup(moment, le64_to_cpu(record->wakeup.halted),
-				  le64_to_cpu(record->wakeup.slept));
+				  slept_or_unknown(record));
 		break;
 	case VIRTIO_PERF_TRACE_EXIT:
 		record->exit.reason[sizeof(record->exit.reason) - 1] = '\0';
