@@ -3,6 +3,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import tempfile
 from collections.abc import Iterator
@@ -12,8 +13,13 @@ from pathlib import Path
 from .arch import Arch
 from .steps import run
 
+DEFAULT_SECURITY_MIRROR = "http://deb.debian.org/debian-security"
 
-def _mirror() -> str:
+
+def _mirror(suite: str) -> str:
+    """Security updates are in an archive of their own, which many mirrors lack."""
+    if suite.endswith("-security"):
+        return os.environ.get("VIRTIO_PERF_SECURITY_MIRROR") or DEFAULT_SECURITY_MIRROR
     return Path("/etc/apt/sources.list").read_text().split()[1]
 
 
@@ -24,7 +30,7 @@ class Archive:
         self._downloads = state / "archives"
         (self._downloads / "partial").mkdir(parents=True)
         (state / "lists/partial").mkdir(parents=True)
-        sources = [f"{kind} {_mirror()} {suite} main\n" for suite in suites.split()]
+        sources = [f"{kind} {_mirror(suite)} {suite} main\n" for suite in suites.split()]
         (state / "sources.list").write_text("".join(sources))
         settings = {
             "APT::Architecture": arch.debian,

@@ -38,7 +38,7 @@ def _configure_options(runs_on: Arch, release: Release) -> list[str]:
 
 
 def _unpack_python_modules(root: Path) -> None:
-    for suite, package in (("trixie", "python3-pycotap"), (NEWEST.suite, "python3-qemu-qmp")):
+    for suite, package in (("trixie", "python3-pycotap"), (NEWEST.suites, "python3-qemu-qmp")):
         with debian.archive(suite, NATIVE) as archive:
             archive.unpack([package], root)
 

@@ -36,10 +36,10 @@ def key() -> str:
 
 @dataclass(frozen=True)
 class Release:
-    """The QEMU of one Debian suite."""
+    """The newest QEMU of some Debian suites."""
 
     name: str
-    suite: str
+    suites: str
     # Holds the tree and its builds.
     directory: Path
     # Whether it runs the rig's machines, and so needs the rig's patches.
@@ -61,7 +61,7 @@ class Release:
 
     def _download(self, directory: Path) -> None:
         directory.mkdir()
-        with debian.archive(self.suite, NATIVE, "deb-src") as archive:
+        with debian.archive(self.suites, NATIVE, "deb-src") as archive:
             archive.download_source("qemu", directory)
 
     def extract(self, tree: Path) -> None:
@@ -126,5 +126,5 @@ class Release:
         update(self.directory / "grafted.stamp", key(), self._graft)
 
 
-STABLE = Release("10.0", "trixie", BUILD / "qemu", runs_machines=True)
+STABLE = Release("10.0", "trixie trixie-security", BUILD / "qemu", runs_machines=True)
 NEWEST = Release("newest", "trixie-backports", BUILD / "qemu-newest", runs_machines=False)
