@@ -90,7 +90,7 @@ def test_a_period_counts_only_its_own_task(emulated_guest):
 
 def samples_per_second(guest, options):
     """Without the first samples, by which the kernel finds the right period on any PMU."""
-    guest.run(f"{RECORD} -o {DATA} {options} {WORKLOAD} loop 2e8")
+    guest.run(f"{RECORD} -o {DATA} {options} {WORKLOAD} loop 1e8")
     times = guest.run(f"perf script -i {DATA} -F time").stdout.replace(":", "").split()
     times = [float(time) for time in times[20:]]
     return (len(times) - 1) / (times[-1] - times[0])

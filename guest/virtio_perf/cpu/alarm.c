@@ -14,7 +14,7 @@
 /* After this many rings, setting an alarm adds little to their cost. */
 #define SETTLED_RINGS	32
 /* The core moves a period towards its frequency at each sample that interrupts. */
-#define TUNING_SAMPLES	56
+#define TUNING_SAMPLES	16
 
 bool vperf_batches_are_collected;
 
@@ -115,9 +115,9 @@ static bool is_good_enough(const struct vperf_cpu *cpu, const struct vperf_event
 		       alarm->next - use->value > 2 * use->last_run;
 	if (!just_rang)
 		return late <= (s64)(ve->event->attr.freq ? use->period / 8 : allowed_skid(use));
-	/* The margins are for a period that is still moving. Too fast is worse than too slow. */
+	/* The margins are for a period that is still moving. */
 	if (ve->event->attr.freq && alarm->rings >= SETTLED_RINGS && !alarm->throttled &&
-	    abs(late) > use->period / (late < 0 ? 32 : 16))
+	    abs(late) > use->period / 16)
 		return false;
 	return late < 0 || keeps_pace(alarm, use) || alarm->throttled ||
 	       (use->period < least && alarm->period <= least);
@@ -149,7 +149,7 @@ static void check_alarm(struct vperf_cpu *cpu, unsigned int id)
 
 	/* Events that share an alarm need it moved after each ring. */
 	may_batch = vperf_counter_has_batch(first->counter) && sharers == 1 &&
-		    (!first_ve->event->attr.freq || first->tuning >= TUNING_SAMPLES) &&
+		    (!first_ve->event->attr.freq || first->samples >= TUNING_SAMPLES) &&
 		    READ_ONCE(vperf_batches_are_collected) &&
 		    vperf_only_fills_ring(first_ve->event);
 	if (!is_good_enough(cpu, first_ve, first, may_batch))

@@ -47,7 +47,8 @@ struct vperf_use {
 	s64 left;	/* what remains of it, while not */
 	u64 resumed_at;
 	u64 last_run;	/* events counted the last time that it ran */
-	u64 tuning;	/* its samples so far, if it has a frequency; steady ones weigh more */
+	u64 samples;	/* so far, if it has a frequency */
+	u64 batched_at;	/* the last of those, if it was batched and in this run */
 	u64 spent_at;	/* where its last refresh ran out, or 0 */
 	u64 gap;	/* events from there to the next refresh */
 };

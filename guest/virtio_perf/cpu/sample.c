@@ -6,12 +6,8 @@
 
 #include "internal.h"
 
-/*
- * The core moves a period an eighth of the way to its frequency at each sample,
- * so a step this small is within 3% of it. A few of those end the tuning.
- */
-#define STEADY_DIVISOR	256
-#define STEADY_WEIGHT	8
+/* An event with a frequency is tuned here until it has had this many samples. */
+#define RETUNED_SAMPLES	64
 
 /* What PERF_SAMPLE_RAW gets. */
 struct vperf_raw_sample {
@@ -46,6 +42,7 @@ void vperf_period_resume(struct vperf_cpu *cpu, struct vperf_event *ve)
 		}
 		use->deadline = use->value + use->left;
 		use->resumed_at = use->value;
+		use->batched_at = 0;
 		if (use->spent_at)
 			use->gap = use->value - use->spent_at;
 		cpu->alarms_due |= use->bit;
@@ -178,6 +175,23 @@ static void emit(struct vperf_cpu *cpu, struct perf_event *event, u64 period,
 		cpu->fresh = was_fresh;
 }
 
+/*
+ * The core has found the period from samples that interrupted, which left the
+ * guest less time than batched ones do. Its tick would take 0.1 s to catch up.
+ */
+static noinline void retune(struct perf_event *event, struct vperf_use *use, u64 counted,
+			    u64 batched_at)
+{
+	if (use->batched_at && batched_at > use->batched_at) {
+		u64 elapsed = batched_at - use->batched_at;
+		u64 wanted = div64_u64(NSEC_PER_SEC, event->attr.sample_freq);
+		u64 period = mul_u64_u64_div_u64(counted, min(wanted, 4 * elapsed), elapsed);
+
+		event->hw.sample_period += (s64)(period - event->hw.sample_period) / 4;
+	}
+	use->batched_at = batched_at;
+}
+
 static void sample_use(struct vperf_cpu *cpu, struct vperf_event *ve, struct vperf_use *use,
 		       const struct vperf_overflow *at)
 {
@@ -193,9 +207,9 @@ static void sample_use(struct vperf_cpu *cpu, struct vperf_event *ve, struct vpe
 		/* The core takes sample_period for the one that has just ended. */
 		event->hw.sample_period = vperf_wanted_period(ve, use);
 		emit(cpu, event, period + late, at);
+		if (unlikely(++use->samples <= RETUNED_SAMPLES))
+			retune(event, use, period + late, at->batched_at);
 		use->period = vperf_wanted_period(ve, use);
-		use->tuning += abs((s64)(use->period - period)) <= period / STEADY_DIVISOR ?
-			       STEADY_WEIGHT : 1;
 		use->deadline = value + use->period;
 		return;
 	}
