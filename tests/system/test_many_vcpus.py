@@ -6,6 +6,7 @@ from collections import Counter
 import monitoring
 import pytest
 from perf_tool import WORKLOAD, record, stat, values
+from platforms import on
 from pytest import approx
 
 ONLINE = [0, 2, 3, 4]
@@ -65,6 +66,7 @@ def test_samples_land_on_their_cpu_and_task(guest):
     assert hopping != staying
 
 
+@on(also=["arm64"])
 def test_programs_are_counted_on_cpus_that_come_online(emulated_host, guest):
     """CPU 1 has never been online, and CPU 4 goes away and comes back."""
     guest.run(f"cp $(which {WORKLOAD}) /tmp/on1; cp /tmp/on1 /tmp/on4")
