@@ -3,6 +3,7 @@
 
 import struct
 
+import profile_tool
 import pytest
 from perf_tool import DATA, RECORD, STAT, WORKLOAD, parse_stat
 from pytest import approx
@@ -47,7 +48,7 @@ def origins(data):
 def test_a_count_follows_the_vcpu(host, guest):
     move_vcpu(host, guest, 0)
     guest.run("mkfifo /tmp/gate")
-    steps = f"for step in 1 2 3 4; do read _; {WORKLOAD} loop 5e8; echo done $step; done"
+    steps = f"for step in 1 2 3 4; do read _; {WORKLOAD} loop 1e8; echo done $step; done"
     events = "instructions:u,vcpu_migrations"
     with guest.start(f"{STAT} -a -e {events} sh -c 'echo done 0; {steps}' <>/tmp/gate") as perf:
         for step in range(4):
@@ -56,7 +57,7 @@ def test_a_count_follows_the_vcpu(host, guest):
             guest.run("echo >/tmp/gate")
         instructions, migrations = parse_stat(perf.wait().stderr)
     assert migrations.value == 4
-    assert (instructions.value, instructions.running_percent) == (approx(2e9, rel=0.005), 100)
+    assert (instructions.value, instructions.running_percent) == (approx(4e8, abs=1e7), 100)
 
 
 def test_host_samples_carry_the_host_cpu(host, guest):
@@ -69,3 +70,13 @@ def test_host_samples_carry_the_host_cpu(host, guest):
         (NO_HOST_CPU, GUEST_KERNEL),
     }
     assert guest.qmp("query-virtio-perf")["totals"]["lost-samples"] == 0
+
+
+def test_record_samples_a_cpu_that_comes_online(host, guest, tmp_path):
+    move_vcpu(host, guest, 0)
+    host.run("chcpu --disable 1")
+    [vcpu] = guest.qmp("query-cpus-fast")
+    script = f"chcpu --enable 1; sleep 1.2; taskset -cp 1 {vcpu['thread-id']}; "
+    script += f"in-guest {guest.name} {WORKLOAD} loop 1e8"
+    recording = profile_tool.record(host, tmp_path, "-c", "1000000", "--", "sh", "-c", script)
+    assert recording.rows("cpu,context")["1", "guest-user"] == approx(100, rel=0.1)

@@ -24,6 +24,7 @@
 #include "host/host.h"
 #include "symbols/symbols.h"
 
+#define ONLINE_CPUS "/sys/devices/system/cpu/online"
 #define NANOSECONDS_PER_SECOND 1000000000
 /* For an event whose rate depends on the load. A prime. */
 #define DEFAULT_PERIOD 100003
@@ -80,6 +81,9 @@ struct Sampler {
     GArray *fds;            /* the CPUs' */
     GArray *leaders;        /* of Leader */
     GArray *trackers;       /* the descriptors from open_tracker() */
+    char *online;           /* the kernel's list of CPUs, at the last look */
+    bool *was_online;       /* by CPU, then */
+    unsigned late_cpus;
     uint64_t changed_at;    /* when is_enabled or is_paused last did */
     uint64_t enabled_time;
     uint64_t paused_time;   /* a part of the enabled time */
@@ -325,21 +329,27 @@ static unsigned count_parts(const Sampler *sampler)
     return sampler->is_clock ? 1 : sampler->core_types->len;
 }
 
+/* Only the CPU's own core type opens, and none if it is offline. Sets errno. */
+static bool open_cpu(Sampler *sampler, int cpu)
+{
+    bool is_open = false;
+
+    for (unsigned part = 0; !is_open && part < count_parts(sampler); part++) {
+        is_open = open_group(sampler, part, (RingPlace) { -1, cpu },
+                             sampler->fds);
+    }
+    return is_open && open_tracker(sampler, cpu);
+}
+
 static bool open_events(Sampler *sampler, GError **error)
 {
+    sampler->was_online = g_new0(bool, rings_possible_cpus());
     for (int cpu = 0; cpu < rings_possible_cpus() && !*error; cpu++) {
-        bool is_open = false;
         int cause;
 
-        /* Only the CPU's own core type opens, and none if it is offline. */
-        for (unsigned part = 0; !is_open && part < count_parts(sampler);
-             part++) {
-            is_open = open_group(sampler, part, (RingPlace) { -1, cpu },
-                                 sampler->fds);
-        }
-        is_open = is_open && open_tracker(sampler, cpu);
+        sampler->was_online[cpu] = open_cpu(sampler, cpu);
         cause = errno;
-        if (!is_open && vperf_cpu_is_online(cpu)) {
+        if (!sampler->was_online[cpu] && vperf_cpu_is_online(cpu)) {
             vperf_fail(error, 0, "cannot sample \"%s\" on CPU %d: %s",
                        sampler->name, cpu, explain(cause));
         }
@@ -375,6 +385,8 @@ void sampler_free(Sampler *sampler)
     g_array_unref(sampler->leaders);
     g_array_unref(sampler->trackers);
     g_array_unref(sampler->core_types);
+    g_free(sampler->was_online);
+    g_free(sampler->online);
     g_free(sampler->name);
     g_free(sampler);
 }
@@ -587,6 +599,27 @@ static void take_record(void *opaque, const struct perf_event_header *record,
     sampler->listener->record(sampler->opaque, record);
 }
 
+/* Linux ends a CPU's events for good as it goes offline. */
+static void follow_cpus(Sampler *sampler)
+{
+    g_autofree char *before = g_steal_pointer(&sampler->online);
+
+    g_file_get_contents(ONLINE_CPUS, &sampler->online, NULL, NULL);
+    if (!g_strcmp0(before, sampler->online)) {
+        return;
+    }
+    for (int cpu = 0; cpu < rings_possible_cpus(); cpu++) {
+        bool is_online = vperf_cpu_is_online(cpu);
+
+        if (is_online && !sampler->was_online[cpu]) {
+            sampler->late_cpus++;
+            is_online = open_cpu(sampler, cpu);
+            sampler_enable(sampler, sampler->is_enabled);
+        }
+        sampler->was_online[cpu] = is_online;
+    }
+}
+
 void sampler_drain(Sampler *sampler, const SamplerListener *listener,
                    void *opaque)
 {
@@ -599,6 +632,7 @@ void sampler_drain(Sampler *sampler, const SamplerListener *listener,
         end_streak(sampler, &sampler->streaks[i]);
     }
     sampler->drained_at = now;
+    follow_cpus(sampler);
 }
 
 GPtrArray *sampler_shortfalls(const Sampler *sampler)
@@ -621,6 +655,11 @@ GPtrArray *sampler_shortfalls(const Sampler *sampler)
         g_ptr_array_add(notes, g_strdup_printf(
             "%" PRIu64 " samples were lost, since they came faster than they "
             "were read; sample less often", sum.lost));
+    }
+    if (sampler->late_cpus) {
+        g_ptr_array_add(notes, g_strdup_printf(
+            "%u of the host's CPUs came online meanwhile, and their first "
+            "moments were not sampled", sampler->late_cpus));
     }
     if (sampler->throttles) {
         g_ptr_array_add(notes, g_strdup_printf(
