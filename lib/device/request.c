@@ -140,6 +140,17 @@ static void serve_trace_start(VPerfDevice *device, unsigned source,
     }
 }
 
+static void serve_trace_stop(VPerfDevice *device, unsigned source,
+                             Response *response)
+{
+    g_autoptr(GError) error = NULL;
+
+    if (!vperf_trace_finish(device->trace, source, &error)) {
+        g_prefix_error(&error, "the last host events are lost: ");
+        refuse(device, response, error->code, error->message, error->message);
+    }
+}
+
 static void serve(VPerfDevice *device, const Request *request,
                   Response *response)
 {
@@ -167,7 +178,7 @@ static void serve(VPerfDevice *device, const Request *request,
         serve_trace_start(device, request->trace.source, response);
         break;
     case VIRTIO_PERF_OP_TRACE_STOP:
-        vperf_trace_finish(device->trace, request->trace.source);
+        serve_trace_stop(device, request->trace.source, response);
         break;
     case VIRTIO_PERF_OP_OWN_EXITS:
         device->vm.own_exits.start = request->own_exits.start;

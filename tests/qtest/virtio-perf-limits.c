@@ -280,6 +280,10 @@ static void test_stall_is_waited_for_once(PerfVm *vm)
     perf_broker_stall(vm->broker, false);
     WAIT_UNTIL(perf_start_source(vm, VIRTIO_PERF_TRACE_OTHER) ==
                VIRTIO_PERF_S_OK);
+
+    perf_broker_stall(vm->broker, true);
+    assert_status(perf_stop_source(vm, VIRTIO_PERF_TRACE_OTHER), CANNOT_COUNT);
+    assert_reason(vm, "the last host events are lost*does not answer*");
 }
 
 static void open_into_stall(PerfVm *vm)

@@ -182,8 +182,10 @@ static void disable_event(unsigned int event)
 	enabled &= ~BIT_ULL(event);
 	vperf_exit_hook_set_tool(event, 0);
 	ending = running & sources_of(BIT_ULL(event));
-	for (u64 left = ending; left; left &= left - 1)
-		request(VIRTIO_PERF_OP_TRACE_STOP, __ffs64(left), &response);
+	for (u64 left = ending; left; left &= left - 1) {
+		if (request(VIRTIO_PERF_OP_TRACE_STOP, __ffs64(left), &response) == -ENOENT)
+			report_refusal(-ENOENT, response.reason);
+	}
 	/* The tracing core removes its probe only after this, so it gets the last records. */
 	if (ending)
 		vperf_transport_drain_eventqs();

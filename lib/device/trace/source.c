@@ -60,13 +60,12 @@ static void stop(VPerfTrace *trace, unsigned source)
     }
 }
 
-void vperf_trace_finish(VPerfTrace *trace, unsigned source)
+bool vperf_trace_finish(VPerfTrace *trace, unsigned source, GError **error)
 {
     trace->awaited |= trace->running & VPERF_BIT(source);
     stop(trace, source);
-    if (trace->broker_is_tracing) {
-        vperf_broker_catch_up(trace->link->broker, NULL);
-    }
+    return !trace->broker_is_tracing ||
+           vperf_broker_catch_up(trace->link->broker, error);
 }
 
 void vperf_trace_collect(VPerfTrace *trace)

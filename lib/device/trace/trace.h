@@ -23,8 +23,11 @@ const char *vperf_trace_name(const VPerfTrace *trace, unsigned source);
 /* Starts a source with what the policy selects for it, and describes it. */
 bool vperf_trace_start(VPerfTrace *trace, unsigned source, char **selection,
                        char *description, GError **error);
-/* Stops a source. Call vperf_trace_take_last_records() afterwards. */
-void vperf_trace_finish(VPerfTrace *trace, unsigned source);
+/*
+ * Stops a source, and fails if its last records are lost. Call
+ * vperf_trace_take_last_records() afterwards.
+ */
+bool vperf_trace_finish(VPerfTrace *trace, unsigned source, GError **error);
 /* Has the broker send what it holds. The same call comes afterwards. */
 void vperf_trace_collect(VPerfTrace *trace);
 /* Brings the running sources to vCPUs that are new, or have a new thread. */
