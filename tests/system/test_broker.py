@@ -178,6 +178,8 @@ def test_a_stalled_broker_is_waited_for_once(host, guest):
         assert seconds(host, "virtio-perf policy reload --all") < 0.5
     guest.wait_until(lambda: guest.run("perf stat -x, -e cycles true").stderr[0] != "<", "cycles")
     assert_stays_in_kernel(host, guest, INSTRUCTIONS)
+    # These refusals have used up the lines that QEMU's log may take at once.
+    host.run("sleep 20")
 
 
 def test_a_killed_worker_is_replaced(host, guest):
@@ -248,7 +250,7 @@ def test_serves_opens_without_bpf(host, brokerless_guest):
         host.run("sysctl kernel.perf_event_paranoid=3")
 
 
-@on("x86")
+@on(also=["x86"])
 def test_x86_kvm(emulated_host):
     clock = "virtio_perf/vcpu_clock/"
     with start_confined_guest(emulated_host) as guest:

@@ -23,6 +23,7 @@ def test_stat_on_every_model(guest, platform):
         cpu_models.check_stat(guest, cpuid)
 
 
+@on("arm64", also=["x86"])
 def test_record_and_list(guest, platform):
     cpuid = MODELS[platform.arch]["Alder Lake" if platform.is_x86 else "Neoverse V2"]
     cpu_models.check_record(guest, cpuid)

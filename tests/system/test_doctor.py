@@ -97,7 +97,7 @@ def test_no_driver_and_no_device(guest):
         guest.run("echo 1 >/sys/bus/pci/rescan; modprobe virtio_perf")
 
 
-@on("x86", "x86-smp")
+@on("x86", also=["x86-smp"])
 def test_verify_passes_every_row_on_x86(emulated_guest):
     status, findings = doctor(emulated_guest, "--verify")
     rows = [verdict for subject, (verdict, _) in findings.items() if " in " in subject]

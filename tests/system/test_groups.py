@@ -96,6 +96,7 @@ def intel_guest(emulated_host, cleanup):
     return start
 
 
+@on(also=["x86"])
 def test_skylake_has_three_fixed_counters(intel_guest):
     guest = intel_guest(model="skylake")
     full = [*FIXED, *GENERAL[:4]]
@@ -113,6 +114,7 @@ def test_skylakes_watchdog_takes_the_fixed_counter_of_cycles(intel_guest):
     assert runs(guest, [*FIXED, *GENERAL[:3]])
 
 
+@on(also=["x86"])
 def test_icelake_counts_caches_on_four_of_its_counters(intel_guest):
     guest = intel_guest(model="icelake")
     assert runs(guest, [*FIXED, *LOW[:4], *GENERAL[:4]])

@@ -88,6 +88,7 @@ def test_a_saved_guest_keeps_the_pmu_that_it_booted_with(emulated_host, cleanup)
     assert not can_program_counters(guest)
 
 
+@on(also=["x86"])
 def test_a_host_that_is_a_guest_offers_no_hardware_events(emulated_host, cleanup):
     host = cleanup(emulated_host.start_guest(pmu="vpmu", memory_mib=MEMORY_MIB))
     # It has no guests, so this should be 0.

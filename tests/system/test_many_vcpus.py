@@ -45,6 +45,7 @@ def test_each_cpu_counts_its_own_work(guest):
     assert sum(beyond_loops) == approx(starts, abs=1e5)
 
 
+@on(also=["arm64"])
 def test_samples_land_on_their_cpu_and_task(guest):
     both = f"sh -c '{HOP} & taskset -c 3 {WORKLOAD} loop 1e8; wait'"
     samples = record(guest, f"--sample-cpu -e instructions:u -c 500000 {both}")

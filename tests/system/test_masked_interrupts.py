@@ -10,7 +10,7 @@ MASKED = {"update_curr", "pick_eevdf", "pick_task_fair", "pick_next_task_fair", 
 CALLERS = {"__schedule", "do_sched_yield"}
 
 
-@on("x86", "x86-smp")
+@on("x86", also=["x86-smp"])
 @pytest.mark.parametrize("event", ["instructions", "virtio_perf/vcpu_clock/"])
 def test_on_x86_an_nmi_takes_the_sample_with_its_callers(emulated_guest, event):
     arguments = f"-g -e {event} -c 500009 {WORKLOAD} yield 60000"

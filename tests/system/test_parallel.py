@@ -12,7 +12,7 @@ from pytest import approx
 from test_batching import interrupts
 from test_masked_interrupts import CALLERS, MASKED
 
-pytestmark = on("arm64-smp", "x86-smp")
+pytestmark = on("x86-smp", also=["arm64-smp"])
 
 LENGTHS = (100_000_000, 140_000_000)
 PERIOD = 500_000

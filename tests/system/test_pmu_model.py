@@ -6,7 +6,7 @@ from perf_tool import STAT, WORKLOAD, parse_stat, record, values
 from platforms import on
 from pytest import approx
 
-pytestmark = on("x86")
+pytestmark = on(also=["x86"])
 
 ROUNDS = 1_000_000
 # What a round of the workload adds to each.

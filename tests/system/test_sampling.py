@@ -15,7 +15,7 @@ from perf_tool import (
     read_samples,
     record,
 )
-from platforms import everywhere
+from platforms import arm64_then_x86, everywhere
 from pytest import approx
 
 pytestmark = everywhere
@@ -41,6 +41,7 @@ def test_callers_by_frame_pointer(emulated_guest):
     assert_split_has_its_callers(samples)
 
 
+@arm64_then_x86
 def test_callers_by_dwarf(emulated_guest):
     arguments = f"--call-graph dwarf,1024 -e instructions:u -c 1000000 {WORKLOAD} split 5e7"
     assert_split_has_its_callers(record(emulated_guest, arguments))
@@ -53,6 +54,7 @@ def test_kernel_samples_have_kernel_and_user_callers(emulated_guest):
     assert all("vfs_read" in stack and "main" in stack for stack in stacks)
 
 
+@arm64_then_x86
 def test_perf_top(emulated_guest):
     # It ends when its input does.
     with emulated_guest.start("sleep 1000 | stdbuf -oL perf top --stdio -d 1 -E 20") as top:
@@ -96,12 +98,14 @@ def samples_per_second(guest, options):
     return (len(times) - 1) / (times[-1] - times[0])
 
 
+@arm64_then_x86
 @pytest.mark.parametrize(("frequency", "stacks"), [(4000, ""), (10_000, ""), (4000, "-g")])
 def test_a_frequency_is_kept(emulated_guest, frequency, stacks):
     rate = samples_per_second(emulated_guest, f"-F {frequency} {stacks}")
     assert rate == approx(frequency, rel=0.1)
 
 
+@arm64_then_x86
 def test_a_frequency_is_kept_where_the_host_throttles(emulated_host, emulated_guest):
     before = emulated_host.read(MAX_SAMPLE_RATE)
     emulated_host.run(f"echo 2000 >{MAX_SAMPLE_RATE}")
@@ -111,6 +115,7 @@ def test_a_frequency_is_kept_where_the_host_throttles(emulated_host, emulated_gu
         emulated_host.run(f"echo {int(before)} >{MAX_SAMPLE_RATE}")
 
 
+@arm64_then_x86
 def test_the_periods_of_a_frequency_add_up(emulated_guest):
     samples = record(emulated_guest, f"-e cycles:u -F 1000 {WORKLOAD} loop 2e8")
     # The kernel starts from a short period, and takes some samples to find the right one.
