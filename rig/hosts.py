@@ -143,6 +143,7 @@ class Host(Machine):
         smp: int | str | None = None,
         memory_mib: int = 768,
         icount: str | None = None,
+        one_thread: bool = False,
         qemu_args: Sequence[str] = (),
         kernel_args: Sequence[str] = (),
         user: str | None = None,
@@ -153,7 +154,8 @@ class Host(Machine):
 
         `agent` is True to allow everything, or the consent file's text. `user` and `env` are
         QEMU's; the tcg host has only the user nobody. Without `wait`, call wait_for_boot() on
-        the result, or qemu.wait(check=False) if QEMU should refuse to start.
+        the result, or qemu.wait(check=False) if QEMU should refuse to start. With `one_thread`,
+        TCG runs the vCPUs in turn, and the device can count on none of them.
         """
         if pmu not in ("virtio", "vpmu", "both", "none"):
             raise ValueError(f"unknown pmu {pmu!r}")
@@ -169,10 +171,11 @@ class Host(Machine):
                 device.append(f"policy={path}")
             qemu_args = [*qemu_args, "-device", ",".join(filter(None, [*device, device_options]))]
 
+        tcg = "tcg,thread=single" if one_thread else "tcg"
         hardware = Hardware(
             binary=f"qemu-system-{self.arch.gnu}" if self.vm else str(qemu.binary(self.arch)),
             arch=self.arch,
-            accelerator="tcg" if self.kind == "tcg" else "kvm",
+            accelerator=tcg if self.kind == "tcg" else "kvm",
             cpu=cpu,
             images=images.for_guest(self.arch, kernel, [*self._packages, *packages], with_device),
             smp=smp or self.guest_vcpus,

@@ -23,7 +23,9 @@ def host():
 
 @pytest.fixture(scope="module")
 def guest(host):
-    return host.start_guest(agent=WIDE, smp=2, memory_mib=512)
+    # Tracing patches the kernel's code by way of an int3. With a thread for each vCPU, TCG can
+    # run that int3 after it has been replaced, and the guest then panics.
+    return host.start_guest(agent=WIDE, smp=2, memory_mib=512, one_thread=True)
 
 
 @pytest.fixture
@@ -71,7 +73,9 @@ def test_events_decode_as_in_the_guest(host, guest, out):
     def lines(path):
         """From the script's start to its sleep: the two traces begin and end apart."""
         span = re.search(rf"(?s)/sh pid={pid} .*-{pid} [^\n]*_wakeup.*?\n", report(path))
-        return re.findall(rf"-{pid} +(\[\d+\]).*?\d+\.\d+: (.*)", span[0])
+        found = re.findall(rf"-{pid} +(\[\d+\]).*?\d+\.\d+: (.*)", span[0])
+        # A tick can come between the two traces' copies of an event, which then differ in order.
+        return [(cpu, text) for cpu, text in found if "function=tick_" not in text]
 
     own = lines(out.with_name("own.dat"))
     assert {text.split(":")[0] for _, text in own} == {e.split(":")[1] for e in events[1::2]}
